@@ -1,0 +1,5 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(rapidcheck CONFIG REQUIRED)
+include(GoogleTest)
+
+add_subdirectory(unit)

@@ -1,0 +1,1 @@
+rowcall_test(base rowcall_core)
