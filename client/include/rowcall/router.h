@@ -1,0 +1,54 @@
+#ifndef ROWCALL_ROUTER_H_
+#define ROWCALL_ROUTER_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "rowcall/description.h"
+#include "rowcall/lookup.h"
+
+namespace rowcall {
+
+// How a caller proves itself and checks servers. Files are read again when
+// they change.
+struct Credentials {
+  std::string tls_ca_file;    // Turns TLS on.
+  std::string tls_cert_file;  // With `tls_key_file`, for mutual TLS.
+  std::string tls_key_file;
+  std::string tls_server_name;  // To expect in place of a target's host.
+  std::string token_file;       // Its first token is sent as a bearer token.
+};
+
+// Fans lookups out to the shards that they need and merges the answers.
+// Destroying it cancels the calls that are still running.
+class Router : public Client {
+ public:
+  struct Options {
+    // `HOST:PORT` of every server, in any order. A DNS name stands for all its
+    // addresses.
+    std::vector<std::string> targets;
+    Credentials credentials;
+    Limits limits;
+
+    // How long Connect() waits for servers that are down or still loading.
+    absl::Duration connect_timeout = absl::Seconds(5);
+
+    // Streams to each server, each with a thread; 0 follows the CPU count.
+    int streams = 0;
+
+    // Calls beyond either bound fail at once with RESOURCE_EXHAUSTED.
+    int64_t max_calls_in_flight = 1024;
+    int64_t max_bytes_in_flight = int64_t{1} << 30;
+  };
+
+  // Returns once the targets form one cluster with a server for every shard.
+  static absl::StatusOr<std::unique_ptr<Router>> Connect(Options options);
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_ROUTER_H_
