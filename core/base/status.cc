@@ -1,0 +1,17 @@
+#include "core/base/status.h"
+
+#include <cerrno>
+
+namespace rowcall {
+
+absl::Status Annotate(const absl::Status& status, std::string_view context) {
+  if (status.ok()) return status;
+  return {status.code(), fmt::format("{}: {}", context, Message(status))};
+}
+
+absl::Status ErrnoError(std::string_view context) {
+  const int error = errno;
+  return absl::ErrnoToStatus(error, std::string(context));
+}
+
+}  // namespace rowcall

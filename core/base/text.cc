@@ -1,0 +1,105 @@
+#include "core/base/text.h"
+
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "absl/strings/ascii.h"
+#include "core/base/status.h"
+
+namespace rowcall {
+namespace {
+
+// The length of the printable UTF-8 character that starts `text`, or 0.
+size_t PrintableLength(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
+  if (lead < 0xc2 || lead > 0xf4) return 0;
+  const size_t length = 2 + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
+  if (text.size() < length) return 0;
+  uint32_t point = lead & (0x7fU >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xc0) != 0x80) return 0;
+    point = point << 6 | (next & 0x3f);
+  }
+  constexpr std::array<uint32_t, 3> kLowest = {0xa0, 0x800, 0x10000};
+  const bool surrogate = point >= 0xd800 && point <= 0xdfff;
+  const bool line_break = point == 0x2028 || point == 0x2029;
+  const bool valid = point >= kLowest[length - 2] && point <= 0x10ffff;
+  return valid && !surrogate && !line_break ? length : 0;
+}
+
+template <typename T>
+std::optional<int64_t> ParseWhole(std::string_view text) {
+  T value = 0;
+  const char* last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), last, value);
+  if (error != std::errc() || end != last) return std::nullopt;
+  return static_cast<int64_t>(value);
+}
+
+}  // namespace
+
+std::string Quote(std::string_view text) {
+  constexpr size_t kLongest = 200;
+  std::string quoted = "\"";
+  while (!text.empty() && quoted.size() < kLongest) {
+    const size_t length = PrintableLength(text);
+    if (length == 0) {
+      quoted += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+      text.remove_prefix(1);
+      continue;
+    }
+    if (text[0] == '"' || text[0] == '\\') quoted += '\\';
+    quoted += text.substr(0, length);
+    text.remove_prefix(length);
+  }
+  return quoted + (text.empty() ? "\"" : "\"...");
+}
+
+std::string FormatShape(std::span<const int64_t> shape) {
+  std::string text = "[";
+  for (const int64_t size : shape) {
+    if (text.size() > 1) text += ", ";
+    text += std::to_string(size);
+  }
+  return text + "]";
+}
+
+std::string FormatBytes(int64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  double size = static_cast<double>(bytes) / 1024;
+  std::string_view units = "KMGTPE";
+  for (; size >= 1024; size /= 1024) units.remove_prefix(1);
+  return fmt::format("{:.1f} {}iB", size, units[0]);
+}
+
+absl::StatusOr<int64_t> ParseBytes(std::string_view text) {
+  double number = 0;
+  const char* last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), last, number);
+  std::string unit(end, last);
+  absl::StripAsciiWhitespace(&unit);
+  absl::AsciiStrToLower(&unit);
+
+  const size_t power =
+      unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit[0]);
+  if (power != std::string::npos) {
+    unit.erase(0, 1);
+    number *= std::pow(unit == "b" ? 1000 : 1024, power + 1);
+    if (unit.starts_with('i')) unit.erase(0, 1);
+  }
+  const bool in_range = number >= 0 && number < 0x1p63;
+  if (error != std::errc() || !in_range || (!unit.empty() && unit != "b")) {
+    return InvalidArgument("{} is not a size such as 4096, 64MiB or 2GB",
+                           Quote(text));
+  }
+  return static_cast<int64_t>(number);
+}
+
+std::optional<int64_t> ParseIntegerKey(std::string_view text) {
+  return text.starts_with('-') ? ParseWhole<int64_t>(text)
+                               : ParseWhole<uint64_t>(text);
+}
+
+}  // namespace rowcall

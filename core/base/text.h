@@ -1,0 +1,35 @@
+// Values as users type them and as messages show them.
+
+#ifndef ROWCALL_CORE_BASE_TEXT_H_
+#define ROWCALL_CORE_BASE_TEXT_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace rowcall {
+
+// `text` in double quotes, cut if long, with control characters and invalid
+// UTF-8 escaped. Use it for every name or key that came from outside, so that
+// none can forge a log line or make a message invalid UTF-8.
+std::string Quote(std::string_view text);
+
+// "[3, 2, 1]".
+std::string FormatShape(std::span<const int64_t> shape);
+
+// "512 B", "1.5 MiB".
+std::string FormatBytes(int64_t bytes);
+
+// "0", "4096", "64KiB", "1.5GB", "2G". A bare K, M, G or T is binary.
+absl::StatusOr<int64_t> ParseBytes(std::string_view text);
+
+// The 64-bit pattern that a decimal in [-2^63, 2^64) spells.
+std::optional<int64_t> ParseIntegerKey(std::string_view text);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_BASE_TEXT_H_
