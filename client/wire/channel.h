@@ -1,0 +1,41 @@
+// Client connections, for the shard service and the public one alike.
+
+#ifndef ROWCALL_CLIENT_WIRE_CHANNEL_H_
+#define ROWCALL_CLIENT_WIRE_CHANNEL_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "rowcall/router.h"
+
+namespace grpc {
+class Channel;
+class ChannelCredentials;
+class ClientContext;
+}  // namespace grpc
+
+namespace rowcall {
+
+// Opens connections with one set of credentials. Thread-safe.
+class Dialer {
+ public:
+  // Fails if a file cannot be read.
+  static absl::StatusOr<Dialer> Create(const Credentials& credentials);
+
+  // A channel with a connection of its own, no limit on reply size and quick
+  // reconnects. `authority` is the HOST:PORT that `address` was resolved from.
+  std::shared_ptr<grpc::Channel> Dial(const std::string& address,
+                                      const std::string& authority) const;
+
+  // Adds the bearer token, as its file has it now, to a call.
+  absl::Status Authorize(grpc::ClientContext& context) const;
+
+ private:
+  Credentials credentials_;
+  std::shared_ptr<grpc::ChannelCredentials> transport_;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CLIENT_WIRE_CHANNEL_H_

@@ -1,0 +1,34 @@
+// Turns the table flags that every program shares into tables.
+
+#ifndef ROWCALL_CORE_FORMATS_SOURCE_H_
+#define ROWCALL_CORE_FORMATS_SOURCE_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/table/table_data.h"
+#include "rowcall/description.h"
+
+namespace rowcall {
+
+// The flags' values, as typed.
+struct TableFlags {
+  std::vector<std::string> tables;  // NAME=FILE[:TENSOR][,FILE[:TENSOR]...]
+  std::vector<std::string> keys;    // NAME=FILE[:TENSOR]
+  std::vector<std::string> packed;  // NAME=q8 or NAME=q4
+  std::optional<Strategy> parts_strategy;
+};
+
+// Every table that the flags name, by name. Each has passed Inspect().
+absl::StatusOr<std::map<std::string, TableData>> ReadTables(
+    const TableFlags& flags);
+
+// Keys from `FILE[:TENSOR]`: an integer array, or lines of text.
+absl::StatusOr<Keys> ReadKeys(const std::string& location);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_FORMATS_SOURCE_H_

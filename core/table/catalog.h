@@ -1,0 +1,72 @@
+#ifndef ROWCALL_CORE_TABLE_CATALOG_H_
+#define ROWCALL_CORE_TABLE_CATALOG_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/partition/partition.h"
+#include "core/table/snapshot.h"
+#include "rowcall/description.h"
+
+namespace rowcall {
+
+// What a server tells routers and peers about itself.
+struct Report {
+  std::string server_id;               // Random, and new at each start.
+  std::optional<Placement> placement;  // A gateway has none.
+  std::string
+      repository_id;      // Empty without a repository, or until it is read.
+  bool ready = false;     // It has held the serving versions long enough.
+  bool draining = false;  // It is about to stop: send work elsewhere.
+  std::vector<ModelStatus> models;
+  std::vector<std::shared_ptr<const ModelInfo>> versions;  // All that it holds.
+};
+
+// The snapshots that one server answers from, and its report. Whoever loads
+// versions writes it; the services read it. Thread-safe.
+class Catalog {
+ public:
+  struct Contents {
+    std::string repository_id;
+    bool ready = false;
+    std::vector<ModelStatus> models;
+    std::vector<std::shared_ptr<const Snapshot>> snapshots;
+  };
+
+  explicit Catalog(std::optional<Placement> placement);
+
+  // Replaces everything. A snapshot that is left out gains no new readers.
+  void Publish(Contents contents);
+  void StartDraining();
+
+  // Null if that version is not held.
+  std::shared_ptr<const Snapshot> Find(std::string_view model,
+                                       uint64_t version) const;
+
+  // A new object after each change.
+  std::shared_ptr<const Report> report() const;
+
+  // Has `listener` called after each change, on the thread that made it, until
+  // the returned handle is destroyed.
+  [[nodiscard]] std::shared_ptr<void> Subscribe(std::function<void()> listener);
+
+ private:
+  void Notify();
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Report> report_;
+  std::vector<std::shared_ptr<const Snapshot>> snapshots_;
+
+  std::mutex listeners_mutex_;  // Held while they run.
+  std::vector<const std::function<void()>*> listeners_;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_TABLE_CATALOG_H_

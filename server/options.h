@@ -1,0 +1,59 @@
+#ifndef ROWCALL_SERVER_OPTIONS_H_
+#define ROWCALL_SERVER_OPTIONS_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "core/formats/source.h"
+#include "core/partition/partition.h"
+#include "rowcall/description.h"
+
+namespace rowcall {
+
+// How a server follows a repository.
+struct VersionOptions {
+  absl::Duration poll_interval = absl::Milliseconds(100);
+  // How long a replaced version still answers. Longer than peers' reports last.
+  absl::Duration grace_period = absl::Seconds(5);
+  int64_t memory_limit = 0;  // Bytes for all versions; 0 for no limit.
+};
+
+struct SecurityOptions {
+  std::string tls_cert_file;  // With `tls_key_file`, turns TLS on.
+  std::string tls_key_file;
+  std::string tls_ca_file;      // Signs peers' and callers' certificates.
+  std::string tls_server_name;  // To expect of peers in place of their host.
+  bool require_client_cert = false;
+  std::string token_file;
+};
+
+struct ServerOptions {
+  // At most one of the two. A server with neither is a gateway.
+  TableFlags tables;
+  std::string repository;
+
+  std::string listen = "127.0.0.1:7400";
+  std::string metrics_listen;  // Empty for no metrics.
+  Placement placement;
+  std::vector<std::string> peers;
+
+  Limits limits;
+  int64_t max_request_bytes = int64_t{128} << 20;
+  int64_t max_calls_in_flight = 1024;
+  int64_t max_bytes_in_flight = int64_t{1} << 30;
+  // A caller that takes no bytes of its replies for this long is cut off.
+  absl::Duration write_timeout = absl::Seconds(10);
+  int threads = 1;
+
+  // How long to go on answering after SIGTERM, while callers move away.
+  absl::Duration drain_time = absl::Milliseconds(500);
+
+  VersionOptions versions;
+  SecurityOptions security;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_SERVER_OPTIONS_H_
