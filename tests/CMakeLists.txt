@@ -3,3 +3,4 @@ find_package(rapidcheck CONFIG REQUIRED)
 include(GoogleTest)
 
 add_subdirectory(unit)
+add_subdirectory(bench)

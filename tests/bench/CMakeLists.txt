@@ -1,0 +1,8 @@
+find_package(benchmark CONFIG REQUIRED)
+
+# rowcall_benchmark(NAME library...): the program build/tests/bin/NAME, from NAME.cc. Link
+# benchmark::benchmark_main or benchmark::benchmark for Google Benchmark.
+function(rowcall_benchmark name)
+  rowcall_program(${name} SOURCES ${name}.cc LIBRARIES ${ARGN})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+endfunction()
