@@ -2,17 +2,23 @@
 #define ROWCALL_CORE_TABLE_TABLE_SHARD_H_
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <span>
 #include <string_view>
 
+#include "absl/status/statusor.h"
 #include "core/kernels/row_format.h"
 #include "rowcall/description.h"
 
 namespace rowcall {
 
+// Sizes of blocks of memory by address, so that shared ones count once.
+using MemoryBlocks = std::map<const void*, int64_t>;
+
 // One shard's rows of one version of a table. It turns ids into row addresses,
 // which is all that dense, keyed and updated tables differ in. What it answers
-// never changes, and all methods are thread-safe.
+// never changes, and all methods are thread-safe. ShardBuilder makes them.
 class TableShard {
  public:
   virtual ~TableShard() = default;
@@ -25,6 +31,12 @@ class TableShard {
                        RowAddress* out) const = 0;
 
   virtual TableHolding holding() const = 0;
+  virtual void CountMemory(MemoryBlocks& blocks) const = 0;
+
+  // Folds into the stored rows each delta that no living version of the table
+  // predates, which takes time in proportion to those deltas. Returns an equal
+  // shard that is free of the cost of deltas if none is left, else this one.
+  virtual absl::StatusOr<std::shared_ptr<const TableShard>> Settle() const = 0;
 };
 
 }  // namespace rowcall

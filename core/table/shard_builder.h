@@ -1,0 +1,69 @@
+#ifndef ROWCALL_CORE_TABLE_SHARD_BUILDER_H_
+#define ROWCALL_CORE_TABLE_SHARD_BUILDER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "core/partition/partition.h"
+#include "core/table/table_shard.h"
+#include "rowcall/description.h"
+
+namespace rowcall {
+
+// The size of a delta over all shards.
+struct DeltaSize {
+  int64_t rows = 0;       // Changed and new.
+  int64_t deleted = 0;    // Keys.
+  int64_t key_bytes = 0;  // Of all the string keys of both.
+};
+
+// Makes a TableShard from rows that come in batches, in any order. It copies
+// the rows that its shard holds and ignores the rest, so a caller may pass on
+// whatever it has read. Add() and Delete() are thread-safe.
+class ShardBuilder {
+ public:
+  // For a whole table, whose string keys, if any, have `key_bytes` in all.
+  static absl::StatusOr<std::unique_ptr<ShardBuilder>> ForTable(
+      const TableInfo& table, const Placement& placement, int64_t key_bytes);
+
+  // For the version of `parent` that a delta makes, which `table` describes.
+  // The two share their rows, and `parent` answers as before. A parent may have
+  // any number of children. When applying a chain, let go of each link once it
+  // has a child and Settle() the last, so that one delta is held at a time.
+  static absl::StatusOr<std::unique_ptr<ShardBuilder>> ForDelta(
+      std::shared_ptr<const TableShard> parent, const TableInfo& table,
+      const DeltaSize& size);
+
+  virtual ~ShardBuilder() = default;
+
+  // `rows` has the stored bytes of a row for each id (a row number or an
+  // integer key) or string key. A key that comes twice fails with
+  // ALREADY_EXISTS in a whole table; in a delta, the last call wins.
+  virtual absl::Status Add(std::span<const int64_t> ids,
+                           std::span<const std::byte> rows) = 0;
+  virtual absl::Status Add(std::span<const std::string_view> keys,
+                           std::span<const std::byte> rows) = 0;
+
+  // Only in a delta of a keyed table. The keys need not exist.
+  virtual absl::Status Delete(std::span<const int64_t> ids) = 0;
+  virtual absl::Status Delete(std::span<const std::string_view> keys) = 0;
+
+  // Call once, if nothing has failed. Fails if a dense shard lacks a row.
+  virtual absl::StatusOr<std::shared_ptr<const TableShard>> Finish() = 0;
+};
+
+// The memory that a builder and its result will take, to within a few percent
+// for a table. For a delta it includes room for new rows once they are folded.
+int64_t EstimateTableBytes(const TableInfo& table, const Placement& placement,
+                           int64_t key_bytes);
+int64_t EstimateDeltaBytes(const TableInfo& table, const Placement& placement,
+                           const DeltaSize& size);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_TABLE_SHARD_BUILDER_H_
