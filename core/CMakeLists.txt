@@ -3,7 +3,8 @@ rowcall_library(
   FOLDERS base formats kernels lookup partition repository table tensor
   PUBLIC absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::status absl::statusor
          absl::strings absl::time fmt::fmt Threads::Threads
-  PRIVATE rowcall_messages hwy::hwy spdlog::spdlog PkgConfig::xxhash PkgConfig::zip ZLIB::ZLIB
+  PRIVATE rowcall_manifest rowcall_messages hwy::hwy spdlog::spdlog PkgConfig::xxhash
+          PkgConfig::zip ZLIB::ZLIB
           $<BUILD_INTERFACE:FastFloat::fast_float> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_include_directories(rowcall_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_features(rowcall_core PUBLIC cxx_std_20)

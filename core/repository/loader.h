@@ -1,0 +1,60 @@
+// Reads one shard's part of a version into memory.
+
+#ifndef ROWCALL_CORE_REPOSITORY_LOADER_H_
+#define ROWCALL_CORE_REPOSITORY_LOADER_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/partition/partition.h"
+#include "core/repository/repository.h"
+#include "core/table/snapshot.h"
+
+namespace rowcall {
+
+struct LoadedVersion {
+  // May be replaced with an equal one, such as its settled form.
+  std::shared_ptr<const Snapshot> snapshot;
+  // As `snapshot->tables`. Equal ids mean equal rows, even across a compaction.
+  std::vector<std::string> table_ids;
+  // While a copy of this lives, `prune` on the same file system keeps the
+  // version. Letting go of the last one closes a file in the repository.
+  std::shared_ptr<const void> pin;
+};
+
+// The least work that leads from the versions in memory to another: a table
+// that is held is shared, one with a held ancestor gets the deltas it lacks,
+// and any other is read whole.
+class LoadPlan {
+ public:
+  // Reads the version's JSON files and checks that the data files it needs are
+  // all there. `held` are of the same model and placement; the plan keeps the
+  // tables that it needs of them alive. Fails with NOT_FOUND or DATA_LOSS,
+  // naming the file, if one is missing or damaged, which may pass once a copy
+  // has finished.
+  static absl::StatusOr<std::unique_ptr<LoadPlan>> Create(
+      const ModelPath& path, uint64_t version, const Placement& placement,
+      std::span<const LoadedVersion> held = {});
+
+  virtual ~LoadPlan() = default;
+
+  virtual const ModelInfo& model() const = 0;
+
+  // An estimate of the memory that Load() adds to what is held.
+  virtual int64_t extra_bytes() const = 0;
+
+  // Call once. Verifies every block that it reads, and maps no file. Uses the
+  // calling thread and up to `threads - 1` more. Fails with CANCELLED soon
+  // after a stop is requested.
+  virtual absl::StatusOr<LoadedVersion> Load(
+      int threads = 1, const std::stop_token& stop = {}) = 0;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_REPOSITORY_LOADER_H_

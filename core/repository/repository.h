@@ -1,0 +1,62 @@
+// Finds what a repository holds. docs/repository-format.md has the format.
+
+#ifndef ROWCALL_CORE_REPOSITORY_REPOSITORY_H_
+#define ROWCALL_CORE_REPOSITORY_REPOSITORY_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "rowcall/description.h"
+
+namespace rowcall {
+
+// Where a model's versions are. Every function that takes one checks the name,
+// touches the file system (which may hang) and is thread-safe.
+struct ModelPath {
+  std::string repository;
+  std::string model = "default";
+};
+
+// The repository's UUID. NOT_FOUND until the first publish has made it.
+absl::StatusOr<std::string> ReadRepositoryId(const std::string& repository);
+
+// Sorted. Some may have no versions, yet or any more.
+absl::StatusOr<std::vector<std::string>> ListModels(
+    const std::string& repository);
+
+struct VersionList {
+  // Those with a manifest, ascending. Their other files may be yet to come.
+  std::vector<uint64_t> versions;
+  // If not 0, the model was dropped at this number, which retires all below.
+  uint64_t dropped_at = 0;
+  // The highest number in use, even at or below `above`.
+  uint64_t highest = 0;
+};
+
+// Reads one folder, and looks only into those of numbers higher than `above`.
+// A model that has no folder has no versions.
+absl::StatusOr<VersionList> ListVersions(const ModelPath& path,
+                                         uint64_t above = 0);
+
+enum class VersionKind : uint8_t { kFull, kDelta, kRollback, kCompaction };
+
+// "full", "delta", "rollback" or "compaction".
+std::string_view Name(VersionKind kind);
+
+struct VersionInfo {
+  ModelInfo model;
+  VersionKind kind = VersionKind::kFull;
+  uint64_t same_as = 0;  // What a rollback or a compaction repeats.
+};
+
+// Reads and checks one manifest. NOT_FOUND if it is missing, DATA_LOSS if it is
+// damaged, and FAILED_PRECONDITION if it needs a later release.
+absl::StatusOr<VersionInfo> ReadVersion(const ModelPath& path,
+                                        uint64_t version);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_REPOSITORY_REPOSITORY_H_
