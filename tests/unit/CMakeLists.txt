@@ -1,1 +1,2 @@
 rowcall_test(base rowcall_core)
+rowcall_test(flags rowcall_flags)
