@@ -1,2 +1,3 @@
 rowcall_test(base rowcall_core)
 rowcall_test(flags rowcall_flags)
+rowcall_test(kernels rowcall_core hwy::hwy)

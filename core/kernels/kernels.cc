@@ -1,0 +1,416 @@
+// No loop here has a scalar tail. Where the vectors do not divide a range, the
+// last one starts early and overlaps the one before it.
+
+#include "core/kernels/kernels.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <vector>
+
+#include "core/kernels/prefetcher.h"
+#include "core/kernels/reference.h"
+#include "core/kernels/scalar.h"
+#include "core/kernels/targets.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/kernels/kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include "core/kernels/lanes-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace rowcall::kernels::HWY_NAMESPACE {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+
+using reference::Combine;
+using reference::Convert;
+using reference::Gather;
+using reference::Pool;
+using reference::Score;
+
+#else
+namespace {
+
+constexpr size_t kWide = hn::MaxLanes(Wide());
+constexpr size_t kNarrow = hn::MaxLanes(Narrow());
+
+bool Vectorizable(const Rows& rows) {
+  const RowSlice& slice = rows.slice;
+  const DType dtype = slice.format.dtype;
+  const bool splits_bytes = slice.format.quantization == Quantization::kQ4 &&
+                            (slice.period | slice.first | slice.count) % 2 != 0;
+  return IsFloating(dtype) && dtype != DType::kFloat64 &&
+         slice.count >= kNarrow && slice.width() > 0 && !splits_bytes &&
+         (rows.clip.max_norm == 0 || rows.clip.norm_type == 2);
+}
+
+// Calls `f<Row>(d)` with the slice's row type and the widest vector that fits.
+template <class F>
+void WithTypes(const RowSlice& slice, F f) {
+  const auto with_row = [&]<class Row>() HWY_ATTR {
+    if (slice.count >= kWide) return f.template operator()<Row>(Wide());
+    f.template operator()<Row>(Narrow());
+  };
+  if (slice.format.quantization == Quantization::kQ8) {
+    with_row.template operator()<Q8Row>();
+  } else if (slice.format.quantization == Quantization::kQ4) {
+    with_row.template operator()<Q4Row>();
+  } else if (slice.format.dtype == DType::kFloat16) {
+    with_row.template operator()<Float16Row>();
+  } else if (slice.format.dtype == DType::kBFloat16) {
+    with_row.template operator()<BFloat16Row>();
+  } else {
+    with_row.template operator()<Float32Row>();
+  }
+}
+
+HWY_INLINE Prefetcher Walk(std::span<const RowAddress> addresses,
+                           const RowSlice& slice) {
+  const size_t end = slice.format.width - slice.period + slice.first;
+  return {addresses, slice.format, slice.first, end + slice.count};
+}
+
+// Calls `f(from, to, repeated)` for each vector of the slice: its positions in
+// the row and in the slice, and how many of its first lanes the previous call
+// also had.
+template <class D, class F>
+HWY_INLINE void ForEachVector(D d, const RowSlice& slice, F f) {
+  const size_t lanes = hn::Lanes(d);
+  for (size_t from = slice.first, to = 0; from < slice.format.width;
+       from += slice.period, to += slice.count) {
+    size_t i = 0;
+    for (; i + lanes <= slice.count; i += lanes) f(from + i, to + i, 0);
+    const size_t last = slice.count - lanes;
+    if (i < slice.count) f(from + last, to + last, i - last);
+  }
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> ZeroFirst(D d, size_t lanes, hn::Vec<D> v) {
+  return lanes == 0 ? v : hn::IfThenZeroElse(hn::FirstN(d, lanes), v);
+}
+
+template <class D>
+HWY_INLINE hn::TFromD<D> Total(D d, hn::Vec<D> v) {
+  return hn::GetLane(hn::SumOfLanes(d, v));
+}
+
+// What clipping multiplies each row by; empty if it is off. Squares are summed
+// as float64, where they cannot overflow.
+std::vector<float> ClipFactors(const Rows& rows) {
+  if (rows.clip.max_norm == 0) return {};
+  std::vector<float> factors(rows.addresses.size(), 1);
+  WithTypes(rows.slice, [&]<class Row, class D>(D d) HWY_ATTR {
+    const hn::Repartition<double, D> dd;
+    const hn::Half<D> half;
+    const Prefetcher walk = Walk(rows.addresses, rows.slice);
+    for (size_t i = 0; i < factors.size(); ++i) {
+      const RowAddress address = walk.Visit(i);
+      if (address == nullptr) continue;
+      const Row row(address, rows.slice.format.width);
+      auto sum = hn::Zero(dd);
+      ForEachVector(
+          d, rows.slice, [&](size_t from, size_t, size_t repeated) HWY_ATTR {
+            const auto v = ZeroFirst(d, repeated, row.Load(d, from));
+            const auto low = hn::PromoteTo(dd, hn::LowerHalf(half, v));
+            const auto high = hn::PromoteTo(dd, hn::UpperHalf(half, v));
+            sum = hn::Add(sum, hn::MulAdd(low, low, hn::Mul(high, high)));
+          });
+      const double norm = std::sqrt(Total(dd, sum));
+      if (norm > rows.clip.max_norm) {
+        factors[i] = static_cast<float>(rows.clip.max_norm / norm);
+      }
+    }
+  });
+  return factors;
+}
+
+template <class D>
+void GatherWith(D d, std::span<const RowAddress> addresses,
+                const Prefetcher walk, size_t first, size_t bytes,
+                std::byte* out) {
+  constexpr size_t kStep = hn::MaxLanes(D()) * sizeof(float);
+  const size_t last = bytes - kStep;
+  for (size_t i = 0; i < addresses.size(); ++i, out += bytes) {
+    const RowAddress row = walk.Visit(i);
+    if (HWY_UNLIKELY(row == nullptr)) {
+      std::memset(out, 0, bytes);
+      continue;
+    }
+    for (size_t at = 0; at < last; at += kStep) {
+      StoreAt(LoadAt(d, row + first + at), d, out + at);
+    }
+    StoreAt(LoadAt(d, row + first + last), d, out + last);
+  }
+}
+
+void Gather(std::span<const RowAddress> addresses, const RowSlice& slice,
+            std::byte* out) {
+  const RowFormat& format = slice.format;
+  const bool whole =
+      slice.whole() || format.quantization != Quantization::kNone;
+  const size_t bytes = slice.Gathered().format.bytes();
+  if (bytes < kNarrow * 4 || (!whole && slice.period != format.width)) {
+    return reference::Gather(addresses, slice, out);
+  }
+  const size_t first = whole ? 0 : slice.first * SizeOf(format.dtype);
+  const Prefetcher walk =
+      Walk(addresses, whole ? RowSlice::Whole(format) : slice);
+  if (bytes >= kWide * 4) {
+    GatherWith(Wide(), addresses, walk, first, bytes, out);
+  } else {
+    GatherWith(Narrow(), addresses, walk, first, bytes, out);
+  }
+}
+
+void Convert(const Rows& rows, DType dtype, std::byte* out) {
+  if (!Vectorizable(rows) || dtype == DType::kFloat64) {
+    return reference::Convert(rows, dtype, out);
+  }
+  const std::vector<float> factors = ClipFactors(rows);
+  WithTypes(rows.slice, [&]<class Row, class D>(D d) HWY_ATTR {
+    // Copies, which the stores through `to` cannot alias.
+    const RowSlice slice = rows.slice;
+    const DType type = dtype;
+    const size_t bytes = slice.width() * SizeOf(type);
+    const Prefetcher walk = Walk(rows.addresses, slice);
+    for (size_t i = 0; i < rows.addresses.size(); ++i) {
+      const RowAddress address = walk.Visit(i);
+      std::byte* const target = out + i * bytes;
+      if (address == nullptr) {
+        std::memset(target, 0, bytes);
+        continue;
+      }
+      const Row row(address, slice.format.width);
+      const auto factor = hn::Set(d, factors.empty() ? 1 : factors[i]);
+      ForEachVector(d, slice, [&](size_t from, size_t to, size_t) HWY_ATTR {
+        const auto v = hn::Mul(row.Load(d, from), factor);
+        if (type == DType::kFloat32) return Float32Row::Store(v, d, target, to);
+        if (type == DType::kFloat16) return Float16Row::Store(v, d, target, to);
+        BFloat16Row::Store(v, d, target, to);
+      });
+    }
+  });
+}
+
+// One sweep over all the bags that pools values [begin, end) of their rows.
+struct PoolPass {
+  std::span<const RowAddress> addresses;
+  RowFormat format;
+  std::span<const uint32_t> lengths;
+  std::span<const float> weights;
+  size_t begin;
+  size_t end;
+  std::byte* out;  // Where the first bag's value `begin` goes.
+  size_t out_stride;
+};
+
+// The loops over `k` are unrolled so that a bag's totals stay in registers.
+template <class Row, Reduction kReduction, size_t kVectors, class D>
+HWY_NOINLINE void PoolVectors(D d, const PoolPass pass) {
+  constexpr bool kSum = kReduction == Reduction::kSum;
+  size_t from[kVectors];
+  for (size_t k = 0; k < kVectors; ++k) {
+    from[k] = std::min(pass.begin + k * hn::Lanes(d), pass.end - hn::Lanes(d));
+  }
+  const Prefetcher walk(pass.addresses, pass.format, pass.begin, pass.end);
+  std::byte* out = pass.out;
+  size_t i = 0;
+  for (const uint32_t length : pass.lengths) {
+    hn::Vec<D> totals[kVectors];
+#pragma GCC unroll 8
+    for (size_t k = 0; k < kVectors; ++k) {
+      totals[k] =
+          hn::Set(d, kSum ? 0 : -std::numeric_limits<float>::infinity());
+    }
+    for (const size_t end = i + length; i < end; ++i) {
+      const RowAddress address = walk.Visit(i);
+      if (HWY_UNLIKELY(address == nullptr)) continue;
+      const Row row(address, pass.format.width);
+      const auto weight =
+          hn::Set(d, pass.weights.empty() ? 1 : pass.weights[i]);
+#pragma GCC unroll 8
+      for (size_t k = 0; k < kVectors; ++k) {
+        const auto v = row.Load(d, from[k]);
+        if constexpr (kSum) {
+          totals[k] = hn::MulAdd(v, weight, totals[k]);
+        } else {
+          totals[k] = MaximumOf(d, totals[k], hn::Mul(v, weight));
+        }
+      }
+    }
+#pragma GCC unroll 8
+    for (size_t k = 0; k < kVectors; ++k) {
+      Float32Row::Store(totals[k], d, out, from[k] - pass.begin);
+    }
+    out += pass.out_stride;
+  }
+}
+
+template <class Row, class D>
+void RunPass(D d, Reduction reduction, const PoolPass& pass) {
+  const size_t vectors = hwy::DivCeil(pass.end - pass.begin, hn::Lanes(d));
+  if (reduction == Reduction::kMax) {
+    return PoolVectors<Row, Reduction::kMax, 4>(d, pass);
+  }
+  if constexpr (hn::MaxLanes(D()) == kWide) {
+    if (vectors > 4) return PoolVectors<Row, Reduction::kSum, 8>(d, pass);
+    if (vectors <= 2) return PoolVectors<Row, Reduction::kSum, 2>(d, pass);
+  }
+  PoolVectors<Row, Reduction::kSum, 4>(d, pass);
+}
+
+void Pool(const Rows& rows, Reduction reduction,
+          std::span<const uint32_t> lengths, std::span<const float> weights,
+          std::byte* out) {
+  if (!Vectorizable(rows)) {
+    return reference::Pool(rows, reduction, lengths, weights, out);
+  }
+  std::vector<float> factors = ClipFactors(rows);
+  if (!factors.empty()) {
+    for (size_t i = 0; i < weights.size(); ++i) factors[i] *= weights[i];
+    weights = factors;
+  }
+  const RowSlice& slice = rows.slice;
+  WithTypes(slice, [&]<class Row, class D>(D d) HWY_ATTR {
+    const size_t step = (reduction == Reduction::kSum ? 8 : 4) * hn::Lanes(d);
+    for (size_t from = slice.first, to = 0; from < slice.format.width;
+         from += slice.period, to += slice.count) {
+      for (size_t i = 0; i < slice.count; i += step) {
+        const size_t begin = std::min(i, slice.count - hn::Lanes(d));
+        RunPass<Row>(d, reduction,
+                     {.addresses = rows.addresses,
+                      .format = slice.format,
+                      .lengths = lengths,
+                      .weights = weights,
+                      .begin = from + begin,
+                      .end = from + std::min(i + step, slice.count),
+                      .out = out + (to + begin) * sizeof(float),
+                      .out_stride = slice.width() * sizeof(float)});
+      }
+    }
+  });
+}
+
+void Score(const Rows& rows, bool cosine, std::span<const uint32_t> lengths,
+           std::span<const float> vectors, std::byte* out) {
+  if (!Vectorizable(rows)) {
+    return reference::Score(rows, cosine, lengths, vectors, out);
+  }
+  // Clipping cannot change a cosine.
+  const std::vector<float> factors =
+      cosine ? std::vector<float>() : ClipFactors(rows);
+  WithTypes(rows.slice, [&]<class Row, class D>(D d) HWY_ATTR {
+    const RowSlice slice = rows.slice;
+    const size_t width = slice.width();
+    const Prefetcher walk = Walk(rows.addresses, slice);
+    size_t i = 0;
+    for (size_t run = 0; run < lengths.size(); ++run) {
+      const std::span<const float> vector = vectors.subspan(run * width, width);
+      double vector_squares = 0;
+      if (cosine && lengths[run] > 0) {
+        for (const double value : vector) vector_squares += value * value;
+      }
+      for (const size_t end = i + lengths[run]; i < end; ++i) {
+        const RowAddress address = walk.Visit(i);
+        if (address == nullptr) {
+          Write(0.0F, out, i);
+          continue;
+        }
+        const Row row(address, slice.format.width);
+        auto products = hn::Zero(d);
+        auto squares = hn::Zero(d);
+        ForEachVector(
+            d, slice, [&](size_t from, size_t to, size_t repeated) HWY_ATTR {
+              const auto v = ZeroFirst(d, repeated, row.Load(d, from));
+              const auto q = ZeroFirst(d, repeated, hn::LoadU(d, &vector[to]));
+              products = hn::MulAdd(v, q, products);
+              squares = hn::MulAdd(v, v, squares);
+            });
+        float score = Total(d, products);
+        bool in_range = std::isfinite(score);
+        if (cosine) {
+          const float row_squares = Total(d, squares);
+          in_range = std::isnormal(score) && std::isnormal(row_squares);
+          score = static_cast<float>(score /
+                                     std::sqrt(row_squares * vector_squares));
+        } else if (!factors.empty()) {
+          score *= factors[i];
+        }
+        Write(score, out, i);
+        // The reference sums as float64, and has the rule for zero vectors.
+        if (HWY_UNLIKELY(!in_range)) {
+          const uint32_t one = 1;
+          reference::Score({{&address, 1}, slice, rows.clip}, cosine, {&one, 1},
+                           vector, out + i * sizeof(float));
+        }
+      }
+    }
+  });
+}
+
+void Combine(Reduction reduction, DType dtype, const std::byte* values,
+             size_t count, std::byte* totals) {
+  const Wide d;
+  for (; dtype == DType::kFloat32 && count >= kWide; count -= kWide) {
+    const auto total = LoadAt(d, totals);
+    const auto value = LoadAt(d, values);
+    StoreAt(reduction == Reduction::kSum ? hn::Add(total, value)
+                                         : MaximumOf(d, total, value),
+            d, totals);
+    values += kWide * sizeof(float);
+    totals += kWide * sizeof(float);
+  }
+  if (count > 0) reference::Combine(reduction, dtype, values, count, totals);
+}
+
+}  // namespace
+#endif
+}  // namespace rowcall::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rowcall::kernels {
+
+HWY_EXPORT(Gather);
+HWY_EXPORT(Convert);
+HWY_EXPORT(Pool);
+HWY_EXPORT(Score);
+HWY_EXPORT(Combine);
+
+void Gather(std::span<const RowAddress> addresses, const RowSlice& slice,
+            std::byte* out) {
+  HWY_DYNAMIC_DISPATCH(Gather)(addresses, slice, out);
+}
+
+void Convert(const Rows& rows, DType dtype, std::byte* out) {
+  const RowFormat& format = rows.slice.format;
+  if (format.dtype == dtype && format.quantization == Quantization::kNone &&
+      rows.clip.max_norm == 0) {
+    return Gather(rows.addresses, rows.slice, out);
+  }
+  HWY_DYNAMIC_DISPATCH(Convert)(rows, dtype, out);
+}
+
+void Pool(const Rows& rows, Reduction reduction,
+          std::span<const uint32_t> lengths, std::span<const float> weights,
+          std::byte* out) {
+  HWY_DYNAMIC_DISPATCH(Pool)(rows, reduction, lengths, weights, out);
+}
+
+void Score(const Rows& rows, bool cosine, std::span<const uint32_t> lengths,
+           std::span<const float> vectors, std::byte* out) {
+  HWY_DYNAMIC_DISPATCH(Score)(rows, cosine, lengths, vectors, out);
+}
+
+void Combine(Reduction reduction, DType dtype, const std::byte* values,
+             size_t count, std::byte* totals) {
+  HWY_DYNAMIC_DISPATCH(Combine)(reduction, dtype, values, count, totals);
+}
+
+}  // namespace rowcall::kernels
+#endif  // HWY_ONCE
