@@ -20,13 +20,19 @@ struct TableFlags {
   std::vector<std::string> keys;    // NAME=FILE[:TENSOR]
   std::vector<std::string> packed;  // NAME=q8 or NAME=q4
   std::optional<Strategy> parts_strategy;
+
+  // For text files whose content leaves a doubt.
+  std::vector<std::string> header_lines;  // NAME=COUNT
+  std::vector<std::string> delimiters;    // NAME=comma|semicolon|tab|pipe|space
+  std::vector<std::string> key_columns;   // NAME=COLUMN or NAME=none
+  std::vector<std::string> key_types;     // NAME=integer or NAME=string
 };
 
 // Every table that the flags name, by name. Each has passed Inspect().
 absl::StatusOr<std::map<std::string, TableData>> ReadTables(
     const TableFlags& flags);
 
-// Keys from `FILE[:TENSOR]`: an integer array, or lines of text.
+// Keys from `FILE[:TENSOR]`: an array of integers or strings, or lines of text.
 absl::StatusOr<Keys> ReadKeys(const std::string& location);
 
 }  // namespace rowcall

@@ -1,0 +1,27 @@
+#ifndef ROWCALL_CORE_FORMATS_OUTPUT_FILE_H_
+#define ROWCALL_CORE_FORMATS_OUTPUT_FILE_H_
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace rowcall {
+
+// Is given every byte of a file once, in order.
+using ByteSink = std::function<absl::Status(std::span<const std::byte>)>;
+
+// Creates or replaces `path` with what `produce` gives to its sink. The file
+// appears whole or not at all, and readers of an old one are not disturbed.
+absl::Status WriteFileAtomically(
+    const std::string& path,
+    const std::function<absl::Status(const ByteSink&)>& produce);
+
+// Writes to a file descriptor. On failure, returns false with `errno` set.
+bool WriteAll(int file, std::span<const std::byte> bytes);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_FORMATS_OUTPUT_FILE_H_

@@ -1,0 +1,76 @@
+#include "core/formats/spill.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <memory>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/formats/output_file.h"
+#include "core/tensor/shape.h"
+
+namespace rowcall {
+namespace {
+
+constexpr size_t kBufferBytes = size_t{1} << 20;
+
+std::string TemporaryDirectory() {
+  const char* chosen = std::getenv("TMPDIR");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  // /tmp is often held in memory, which is what spilling is meant to spare.
+  return access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+}
+
+absl::Status SpillError(const std::string& directory) {
+  const absl::Status cause = ErrnoError(Quote(directory));
+  return {cause.code(),
+          fmt::format("cannot write a temporary file in {}; set TMPDIR to a "
+                      "writable directory with room for the table",
+                      Message(cause))};
+}
+
+}  // namespace
+
+Spill::~Spill() {
+  if (file_ >= 0) close(file_);
+}
+
+absl::Status Spill::Append(std::string_view bytes) {
+  buffer_ += bytes;
+  return buffer_.size() < kBufferBytes ? absl::OkStatus() : Flush();
+}
+
+absl::Status Spill::Flush() {
+  if (file_ < 0) {
+    directory_ = TemporaryDirectory();
+    std::string path = directory_ + "/rowcall-XXXXXX";
+    file_ = mkostemp(path.data(), O_CLOEXEC);
+    if (file_ < 0) return SpillError(directory_);
+    unlink(path.c_str());
+  }
+  if (!WriteAll(file_, std::as_bytes(std::span(buffer_)))) {
+    return SpillError(directory_);
+  }
+  written_ += std::ssize(buffer_);
+  buffer_.clear();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tensor> Spill::Finish(DType dtype, const Dims& shape) {
+  if (file_ < 0) {
+    // A short string lies inside its object, where it may not be aligned.
+    const auto bytes = std::as_bytes(std::span(buffer_));
+    const auto copy =
+        std::make_shared<std::vector<std::byte>>(bytes.begin(), bytes.end());
+    return Tensor::Borrow(dtype, shape, *copy, copy);
+  }
+  RETURN_IF_ERROR(Flush());
+  ASSIGN_OR_RETURN(const Tensor file,
+                   Tensor::MapFile(fmt::format("/proc/self/fd/{}", file_)));
+  return file.AsStrided(dtype, shape, RowMajorStrides(SizeOf(dtype), shape), 0);
+}
+
+}  // namespace rowcall
