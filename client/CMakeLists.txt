@@ -2,7 +2,7 @@ rowcall_library(
   rowcall_router
   FOLDERS router wire
   PUBLIC rowcall_core
-  PRIVATE rowcall_services spdlog::spdlog)
+  PRIVATE rowcall_services OpenSSL::Crypto spdlog::spdlog)
 target_include_directories(rowcall_router PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 
 # The rest is for Rowcall's own programs, and is not installed as libraries.

@@ -17,6 +17,8 @@ class ClientContext;
 
 namespace rowcall {
 
+class TokenFile;
+
 // Opens connections with one set of credentials. Thread-safe.
 class Dialer {
  public:
@@ -32,7 +34,8 @@ class Dialer {
   absl::Status Authorize(grpc::ClientContext& context) const;
 
  private:
-  Credentials credentials_;
+  std::string server_name_;
+  std::shared_ptr<TokenFile> tokens_;  // Null without a token file.
   std::shared_ptr<grpc::ChannelCredentials> transport_;
 };
 

@@ -1,0 +1,35 @@
+// TLS files, for both ends of a connection.
+
+#ifndef ROWCALL_CLIENT_WIRE_CERTIFICATES_H_
+#define ROWCALL_CLIENT_WIRE_CERTIFICATES_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace grpc::experimental {
+class TlsCredentialsOptions;
+}
+
+namespace rowcall {
+
+// PEM files; an empty name means none.
+struct CertificateFiles {
+  std::string ca;
+  std::string cert;
+  std::string key;
+};
+
+// Has `options` use the files, and read them again every second. Checks them
+// first, since gRPC would only fail each handshake without saying why.
+absl::Status WatchCertificates(
+    const CertificateFiles& files,
+    grpc::experimental::TlsCredentialsOptions& options);
+
+// When the first certificate in a file stops being valid.
+absl::StatusOr<absl::Time> CertificateExpiry(const std::string& path);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CLIENT_WIRE_CERTIFICATES_H_

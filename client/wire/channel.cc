@@ -1,0 +1,72 @@
+#include "client/wire/channel.h"
+
+#include <grpcpp/client_context.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/security/tls_credentials_options.h>
+
+#include "client/wire/certificates.h"
+#include "client/wire/token_file.h"
+#include "core/base/status.h"
+
+namespace rowcall {
+
+absl::StatusOr<Dialer> Dialer::Create(const Credentials& credentials) {
+  Dialer dialer;
+  dialer.server_name_ = credentials.tls_server_name;
+  if (!credentials.token_file.empty()) {
+    ASSIGN_OR_RETURN(dialer.tokens_, TokenFile::Open(credentials.token_file));
+  }
+  if (credentials.tls_ca_file.empty()) {
+    if (!credentials.tls_cert_file.empty() ||
+        !credentials.tls_key_file.empty() ||
+        !credentials.tls_server_name.empty()) {
+      return InvalidArgument(
+          "TLS settings were given without a CA file, which turns TLS on; "
+          "name the file that signed the servers' certificates");
+    }
+    dialer.transport_ = grpc::InsecureChannelCredentials();
+    return dialer;
+  }
+  grpc::experimental::TlsChannelCredentialsOptions options;
+  RETURN_IF_ERROR(WatchCertificates({.ca = credentials.tls_ca_file,
+                                     .cert = credentials.tls_cert_file,
+                                     .key = credentials.tls_key_file},
+                                    options));
+  dialer.transport_ = grpc::experimental::TlsCredentials(options);
+  return dialer;
+}
+
+std::shared_ptr<grpc::Channel> Dialer::Dial(
+    const std::string& address, const std::string& authority) const {
+  grpc::ChannelArguments arguments;
+  // The authority is also the name that the server's certificate must bear.
+  if (const std::string& name = server_name_.empty() ? authority : server_name_;
+      !name.empty()) {
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name);
+  }
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  arguments.SetMaxReceiveMessageSize(-1);
+
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // Despite its name, the time that one attempt gets. Over the default 20 s,
+  // TCP's own backoff would notice a healed partition many seconds late.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 2000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  return grpc::CreateCustomChannel(address, transport_, arguments);
+}
+
+absl::Status Dialer::Authorize(grpc::ClientContext& context) const {
+  if (tokens_) {
+    context.AddMetadata("authorization",
+                        "Bearer " + tokens_->Current()->front());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace rowcall
