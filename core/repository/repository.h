@@ -3,6 +3,7 @@
 #ifndef ROWCALL_CORE_REPOSITORY_REPOSITORY_H_
 #define ROWCALL_CORE_REPOSITORY_REPOSITORY_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -36,10 +37,11 @@ struct VersionList {
   uint64_t highest = 0;
 };
 
-// Reads one folder, and looks only into those of numbers higher than `above`.
-// A model that has no folder has no versions.
+// Reads one folder, and looks into those of numbers higher than `above` until
+// it has found the newest `limit`. A model without a folder has no versions.
 absl::StatusOr<VersionList> ListVersions(const ModelPath& path,
-                                         uint64_t above = 0);
+                                         uint64_t above = 0,
+                                         size_t limit = SIZE_MAX);
 
 enum class VersionKind : uint8_t { kFull, kDelta, kRollback, kCompaction };
 

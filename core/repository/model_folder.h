@@ -1,0 +1,84 @@
+#ifndef ROWCALL_CORE_REPOSITORY_MODEL_FOLDER_H_
+#define ROWCALL_CORE_REPOSITORY_MODEL_FOLDER_H_
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "core/repository/file.h"
+#include "core/repository/manifest.h"
+#include "core/repository/repository.h"
+
+namespace rowcall {
+
+inline constexpr std::string_view kRepositoryFile = "repository.json";
+inline constexpr std::string_view kManifestFile = "manifest.json";
+inline constexpr std::string_view kDroppedFile = "dropped";
+
+// A layer, and the link that led to it.
+struct LinkedLayer {
+  LayerLink link;
+  Layer layer;
+};
+
+// Newest first.
+using Chain = std::vector<LinkedLayer>;
+
+// The only way from names to one model's files, so that no name leads outside
+// its folder. Holds nothing open. Thread-safe.
+class ModelFolder {
+ public:
+  // Checks the name; the folder need not exist.
+  static absl::StatusOr<ModelFolder> At(const ModelPath& path);
+
+  const std::string& name() const { return name_; }
+  const std::string& path() const { return path_; }
+  std::string PathOf(uint64_t version) const;
+  std::string PathOf(uint64_t version, std::string_view file) const;
+
+  // Of everything that has a number for a name, ascending.
+  absl::StatusOr<std::vector<uint64_t>> ListNumbers() const;
+  absl::StatusOr<VersionList> ListVersions(uint64_t above = 0,
+                                           size_t limit = SIZE_MAX) const;
+  // False in a folder that is a symbolic link.
+  absl::StatusOr<bool> Has(uint64_t version, std::string_view file) const;
+
+  // `pin`, if given, receives a file that keeps `prune` off the version.
+  absl::StatusOr<Manifest> ReadManifest(uint64_t version,
+                                        File* pin = nullptr) const;
+  absl::StatusOr<Layer> ReadLayer(const TableInfo& table,
+                                  const LayerLink& link) const;
+
+  // The layers from `link` down to the base, or to just above the first that
+  // `stop_at` accepts.
+  absl::StatusOr<Chain> ReadChain(
+      const TableInfo& table, LayerLink link,
+      const std::function<bool(const LayerLink&)>& stop_at = {}) const;
+
+  // Fails unless the file has the size that it was published with.
+  absl::StatusOr<File> OpenPart(const Part& part) const;
+  absl::Status CheckParts(const Layer& layer) const;
+
+  // Whether all of the table's files are there, short of reading its rows.
+  absl::Status CheckFiles(const StoredTable& table) const;
+
+ private:
+  ModelFolder(std::string name, std::string path)
+      : name_(std::move(name)), path_(std::move(path)) {}
+
+  absl::StatusOr<File> Open(const FileName& file) const;
+
+  std::string name_;
+  std::string path_;
+};
+
+// Says that the model has no versions, and which models have.
+absl::Status NoSuchModel(const ModelPath& path);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_REPOSITORY_MODEL_FOLDER_H_
