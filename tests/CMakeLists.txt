@@ -4,3 +4,4 @@ include(GoogleTest)
 
 add_subdirectory(unit)
 add_subdirectory(bench)
+add_subdirectory(fuzz)
