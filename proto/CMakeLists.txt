@@ -29,3 +29,20 @@ rowcall_proto(rowcall_services GRPC FILES embedding shard)
 target_link_libraries(rowcall_services PUBLIC rowcall_messages gRPC::grpc++)
 
 rowcall_proto(rowcall_manifest FILES manifest)
+
+# The messages of gRPC's own health and reflection protocols.
+find_path(
+  ROWCALL_GRPC_PROTO_DIR grpc/health/v1/health.proto
+  PATHS /usr/share /usr/local/share
+  PATH_SUFFIXES grpc-proto
+  DOC "A copy of github.com/grpc/grpc-proto" REQUIRED)
+add_library(rowcall_standard_messages STATIC)
+foreach(name grpc/health/v1/health grpc/reflection/v1/reflection)
+  add_custom_command(
+    OUTPUT ${name}.pb.cc ${name}.pb.h
+    COMMAND protobuf::protoc -I${ROWCALL_GRPC_PROTO_DIR} --cpp_out=. ${name}.proto
+    DEPENDS ${ROWCALL_GRPC_PROTO_DIR}/${name}.proto)
+  target_sources(rowcall_standard_messages PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}.pb.cc)
+endforeach()
+target_include_directories(rowcall_standard_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(rowcall_standard_messages PUBLIC protobuf::libprotobuf)
