@@ -148,6 +148,13 @@ absl::Status ModelFolder::CheckParts(const Layer& layer) const {
   return absl::OkStatus();
 }
 
+absl::StatusOr<Tensor> ModelFolder::Map(const Part& part,
+                                        const Extent& extent) const {
+  ASSIGN_OR_RETURN(const File file, OpenPart(part));
+  ASSIGN_OR_RETURN(const Tensor bytes, Tensor::MapFile(file.path()));
+  return bytes.Slice(0, extent.offset, extent.offset + extent.size);
+}
+
 absl::Status ModelFolder::CheckFiles(const StoredTable& table) const {
   ASSIGN_OR_RETURN(const Chain chain, ReadChain(table.info, table.layer));
   for (const LinkedLayer& step : chain) RETURN_IF_ERROR(CheckParts(step.layer));

@@ -5,6 +5,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -62,6 +63,10 @@ class ModelFolder {
   // Fails unless the file has the size that it was published with.
   absl::StatusOr<File> OpenPart(const Part& part) const;
   absl::Status CheckParts(const Layer& layer) const;
+
+  // Bytes of a part that have not been verified. Not for servers: a mapped
+  // file that shrinks ends the process.
+  absl::StatusOr<Tensor> Map(const Part& part, const Extent& extent) const;
 
   // Whether all of the table's files are there, short of reading its rows.
   absl::Status CheckFiles(const StoredTable& table) const;

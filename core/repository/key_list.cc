@@ -1,0 +1,83 @@
+#include "core/repository/key_list.h"
+
+#include "absl/container/flat_hash_set.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+
+namespace rowcall {
+namespace {
+
+using KeySet = absl::flat_hash_set<std::string_view>;
+
+// Equal for equal keys of one type, and valid for as long as `keys`.
+std::string_view BytesAt(const Keys& keys, int64_t i) {
+  if (keys.type == KeyType::kString) return keys.StringAt(i);
+  return {reinterpret_cast<const char*>(&keys.numbers.values<int64_t>()[i]),
+          sizeof(int64_t)};
+}
+
+}  // namespace
+
+absl::Status KeyList::Add(int64_t key) {
+  return numbers_.AppendValues<int64_t>({&key, 1});
+}
+
+absl::Status KeyList::Add(std::string_view key) {
+  RETURN_IF_ERROR(text_.Append(key));
+  return Add(text_.size());
+}
+
+absl::StatusOr<Keys> KeyList::Finish() {
+  Keys keys = {.type = type_};
+  ASSIGN_OR_RETURN(keys.numbers,
+                   numbers_.Finish(DType::kInt64, {numbers_.size() / 8}));
+  ASSIGN_OR_RETURN(keys.text, text_.Finish(DType::kUInt8, {text_.size()}));
+  return keys;
+}
+
+absl::StatusOr<Keys> ConvertKeys(const Keys& keys, const TableInfo& table) {
+  const bool to_text = table.key_type == KeyType::kString;
+  const KeyType type = to_text ? KeyType::kString : KeyType::kInteger;
+  if (keys.type == type) return keys;
+  KeyList list(type);
+  for (int64_t i = 0; i < keys.size(); ++i) {
+    if (to_text) {
+      RETURN_IF_ERROR(list.Add(std::to_string(keys.IntegerAt(i))));
+    } else if (const auto number = ParseIntegerKey(keys.StringAt(i))) {
+      RETURN_IF_ERROR(list.Add(*number));
+    } else {
+      return InvalidArgument(
+          "its ids are integers, which {} at position {} is not",
+          Quote(keys.StringAt(i)), i);
+    }
+  }
+  return list.Finish();
+}
+
+absl::StatusOr<Keys> DistinctKeys(const Keys& keys) {
+  KeyList list(keys.type);
+  KeySet seen;
+  for (int64_t i = 0; i < keys.size(); ++i) {
+    if (!seen.insert(BytesAt(keys, i)).second) continue;
+    RETURN_IF_ERROR(keys.type == KeyType::kString
+                        ? list.Add(keys.StringAt(i))
+                        : list.Add(keys.IntegerAt(i)));
+  }
+  return list.Finish();
+}
+
+absl::Status CheckDisjoint(const Keys& changed, const Keys& deleted) {
+  KeySet gone;
+  for (int64_t i = 0; i < deleted.size(); ++i) gone.insert(BytesAt(deleted, i));
+  for (int64_t i = 0; i < changed.size() && !gone.empty(); ++i) {
+    if (!gone.contains(BytesAt(changed, i))) continue;
+    return InvalidArgument(
+        "key {} is both given a row and deleted; leave it out of one list",
+        changed.type == KeyType::kString
+            ? Quote(changed.StringAt(i))
+            : std::to_string(changed.IntegerAt(i)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace rowcall

@@ -1,0 +1,43 @@
+#ifndef ROWCALL_CORE_REPOSITORY_KEY_LIST_H_
+#define ROWCALL_CORE_REPOSITORY_KEY_LIST_H_
+
+#include <cstdint>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "core/formats/spill.h"
+#include "core/table/table_data.h"
+
+namespace rowcall {
+
+// Collects keys of one type, in a temporary file if there are many.
+class KeyList {
+ public:
+  explicit KeyList(KeyType type) : type_(type) {}
+
+  absl::Status Add(int64_t key);
+  absl::Status Add(std::string_view key);
+
+  // Call once, and last.
+  absl::StatusOr<Keys> Finish();
+
+ private:
+  KeyType type_;
+  Spill numbers_;
+  Spill text_;
+};
+
+// The keys as `table` has them, where a dense table's are integers. A decimal
+// string and the integer that it spells stand for each other.
+absl::StatusOr<Keys> ConvertKeys(const Keys& keys, const TableInfo& table);
+
+// Without repeats, in the order of their first appearance.
+absl::StatusOr<Keys> DistinctKeys(const Keys& keys);
+
+// Fails, naming the key, if both lists have one.
+absl::Status CheckDisjoint(const Keys& changed, const Keys& deleted);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_REPOSITORY_KEY_LIST_H_
