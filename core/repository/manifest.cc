@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
 
 #include "core/base/status.h"
@@ -53,8 +54,8 @@ std::string ToJson(const google::protobuf::Message& message) {
   options.preserve_proto_field_names = true;
   std::string text;
   // Only a message with an Any or a well-known type can fail to print.
-  google::protobuf::util::MessageToJsonString(message, &text, options)
-      .IgnoreError();
+  std::ignore =
+      google::protobuf::util::MessageToJsonString(message, &text, options);
   return text;
 }
 

@@ -106,7 +106,7 @@ absl::StatusOr<Published> Publish(const ModelPath& path,
   }
   {
     // Only the answer under the commit's lock counts, but a mistake should not
-    // wait for a terabyte to be written.
+    // wait for a terabyte to be written. A new model has nothing to lock.
     const absl::StatusOr<File> lock = LockModel(folder);
     RETURN_IF_ERROR(CarryOver(folder, publication, options).status());
   }
