@@ -1,0 +1,190 @@
+#include "core/lookup/query_plan.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+
+namespace rowcall {
+namespace {
+
+// Shorter rows cost less to fetch again than to find among the others.
+constexpr size_t kLeastRepeatBytes = 32;
+
+absl::Status NotInTable(const TableInfo& table, std::string_view what,
+                        std::string_view advice) {
+  if (table.key_type == KeyType::kDense) {
+    return OutOfRange("{} is not in [0, {}){}", what, table.rows, advice);
+  }
+  return NotFound("{} is not in the table{}", what, advice);
+}
+
+// A key's sign is the caller's choice, so a negative one is shown both ways.
+std::string Show(const TableInfo& table, int64_t id) {
+  if (id >= 0 || table.key_type == KeyType::kDense) return std::to_string(id);
+  return fmt::format("{} ({} unsigned)", id, static_cast<uint64_t>(id));
+}
+
+template <typename T>
+std::span<const T> InOrder(std::span<const T> values,
+                           std::span<const uint32_t> order,
+                           std::vector<T>& storage) {
+  if (values.empty() || order.empty()) return values;
+  std::vector<T> ordered(order.size());
+  std::ranges::transform(order, ordered.begin(),
+                         [&](uint32_t i) { return values[i]; });
+  storage = std::move(ordered);
+  return storage;
+}
+
+absl::Status ArrangeIds(QueryPlan& plan) {
+  const CheckedQuery& checked = plan.checked;
+  const Query& query = *checked.query;
+  plan.ids = {query.ids, query.keys};
+  if (checked.table->key_type != KeyType::kString && !query.keys.empty()) {
+    plan.integers.reserve(query.keys.size());
+    for (const std::string_view key : query.keys) {
+      const std::optional<int64_t> id = ParseIntegerKey(key);
+      if (!id) {
+        return InvalidArgument("id {} at position {} is not a 64-bit integer",
+                               Quote(key), plan.integers.size());
+      }
+      plan.integers.push_back(*id);
+    }
+    plan.ids = {.integers = plan.integers};
+  }
+  if (checked.gathers()) return absl::OkStatus();
+
+  plan.bags = ArrangeBags(query, checked.ids, checked.bags);
+  plan.ids = {InOrder(plan.ids.integers, plan.bags.order, plan.integers),
+              InOrder(plan.ids.strings, plan.bags.order, plan.strings)};
+  if (query.weights)
+    plan.weights =
+        InOrder(*query.weights, plan.bags.order, plan.ordered_weights);
+  return absl::OkStatus();
+}
+
+// Settles the ids that no shard need hear of.
+void SettleLocally(QueryPlan& plan) {
+  const CheckedQuery& checked = plan.checked;
+  if (checked.table->key_type == KeyType::kDense) {
+    const auto rows = static_cast<uint64_t>(checked.table->rows);
+    const std::span<const int64_t> ids = plan.ids.integers;
+    const auto outside = [rows](int64_t id) {
+      return static_cast<uint64_t>(id) >= rows;
+    };
+    for (auto at = std::find_if(ids.begin(), ids.end(), outside);
+         at != ids.end(); at = std::find_if(at + 1, ids.end(), outside)) {
+      const size_t i = at - ids.begin();
+      plan.SetFate(i, plan.IsPadding(i) ? Fate::kPadding : Fate::kMissing);
+    }
+  }
+  if (checked.pools() && checked.padding_id) {
+    for (size_t i = 0; i < plan.ids.size(); ++i) {
+      if (plan.IsPadding(i)) plan.SetFate(i, Fate::kPadding);
+    }
+  }
+}
+
+absl::Status PrepareStandIn(const CheckedQuery& checked, std::string_view field,
+                            const std::optional<Id>& id, const Layout& layout,
+                            StandIn& stand_in) {
+  if (!id) return absl::OkStatus();
+  const TableInfo& table = *checked.table;
+  ShardQuery fetch = checked.work;
+  fetch.operation = Operation::kGather;
+  if (const auto* integer = std::get_if<int64_t>(&*id)) {
+    if (table.key_type == KeyType::kDense &&
+        (*integer < 0 || *integer >= table.rows)) {
+      return StandInMissing(table, field, *id);
+    }
+    fetch.ids.integers = {integer, 1};
+  } else {
+    stand_in.key = std::get<std::string>(*id);
+    fetch.ids.strings = {&stand_in.key, 1};
+  }
+  stand_in.split = Split(fetch, {}, {}, table, layout);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+bool QueryPlan::IsPadding(size_t position) const {
+  if (!checked.padding_id) return false;
+  const auto* integer = std::get_if<int64_t>(&*checked.padding_id);
+  return integer != nullptr ? ids.integers[position] == *integer
+                            : ids.strings[position] ==
+                                  std::get<std::string>(*checked.padding_id);
+}
+
+bool QueryPlan::IsVerbatim() const {
+  const RowFormat& stored = checked.slice.format;
+  return checked.gathers() && stored.quantization == Quantization::kNone &&
+         stored.dtype == checked.dtype && checked.work.clip.max_norm == 0;
+}
+
+std::byte* QueryPlan::Output() {
+  if (checked.query->out) return checked.query->out->data();
+  if (!storage) storage.reset(new std::byte[checked.result_bytes]);
+  return storage.get();
+}
+
+absl::Status Prepare(const Layout& layout, bool find_repeats, QueryPlan& plan) {
+  const CheckedQuery& checked = plan.checked;
+  RETURN_IF_ERROR(ArrangeIds(plan));
+  SettleLocally(plan);
+  RETURN_IF_ERROR(CheckNoneMissing(plan));
+  RETURN_IF_ERROR(PrepareStandIn(checked, "default_id", checked.default_id,
+                                 layout, plan.default_row));
+  RETURN_IF_ERROR(PrepareStandIn(checked, "empty_bag_id", checked.empty_bag_id,
+                                 layout, plan.empty_bag_row));
+
+  if (find_repeats && checked.gathers() &&
+      checked.slice.Gathered().format.bytes() >= kLeastRepeatBytes) {
+    plan.repeats = FindRepeats(plan.ids.integers);
+    for (const Repeat& repeat : plan.repeats)
+      plan.SetFate(repeat.position, Fate::kRepeat);
+  }
+  ShardQuery whole = checked.work;
+  whole.ids = plan.ids;
+  whole.factors = checked.query->score_against.value_or(plan.weights);
+  plan.split =
+      Split(whole, plan.bags.offsets, plan.fates, *checked.table, layout);
+  return absl::OkStatus();
+}
+
+absl::Status CheckNoneMissing(const QueryPlan& plan) {
+  if (plan.checked.query->on_missing != OnMissing::kError)
+    return absl::OkStatus();
+  std::optional<size_t> first;
+  for (size_t i = 0; i < plan.fates.size(); ++i) {
+    if (plan.fates[i] != Fate::kMissing) continue;
+    if (!first || plan.QueryPosition(i) < plan.QueryPosition(*first)) first = i;
+  }
+  if (!first) return absl::OkStatus();
+  const TableInfo& table = *plan.checked.table;
+  return NotInTable(
+      table,
+      fmt::format("{} {} at position {}",
+                  table.key_type == KeyType::kDense ? "id" : "key",
+                  plan.ids.strings.empty()
+                      ? Show(table, plan.ids.integers[*first])
+                      : Quote(plan.ids.strings[*first]),
+                  plan.QueryPosition(*first)),
+      "; set on_missing to \"zeros\" to allow it");
+}
+
+absl::Status StandInMissing(const TableInfo& table, std::string_view field,
+                            const Id& id) {
+  const auto* integer = std::get_if<int64_t>(&id);
+  return NotInTable(
+      table,
+      fmt::format("{} {}", field,
+                  integer != nullptr ? Show(table, *integer)
+                                     : Quote(std::get<std::string>(id))),
+      "");
+}
+
+}  // namespace rowcall

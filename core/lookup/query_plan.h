@@ -1,0 +1,79 @@
+#ifndef ROWCALL_CORE_LOOKUP_QUERY_PLAN_H_
+#define ROWCALL_CORE_LOOKUP_QUERY_PLAN_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/lookup/bags.h"
+#include "core/lookup/checked_query.h"
+#include "core/lookup/repeats.h"
+#include "core/lookup/split.h"
+#include "core/partition/partition.h"
+
+namespace rowcall {
+
+// A row that stands in for others: `default_id` or `empty_bag_id`. It may live
+// on any shard, so it is fetched beside the query's ids.
+struct StandIn {
+  std::string_view key;  // What `split` borrows, for a string key.
+  Split split;
+  std::vector<std::byte> row;  // As gathered, once merging has received it.
+  bool unavailable = false;
+};
+
+// One query on its way to the shards and back. Positions count ids in bag
+// order, which only `bags.order` makes differ from the query's. It points into
+// itself, so it stays where it is from Prepare() on.
+struct QueryPlan {
+  CheckedQuery checked;
+  Bags bags;
+  IdList ids;
+  std::span<const float> weights;
+  std::vector<Fate> fates;  // Empty while all are found.
+  std::vector<Repeat> repeats;
+
+  Split split;
+  StandIn default_row;
+  StandIn empty_bag_row;
+
+  // Behind `ids` and `weights`, where the query's own would not do.
+  std::vector<int64_t> integers;
+  std::vector<std::string_view> strings;
+  std::vector<float> ordered_weights;
+
+  std::shared_ptr<std::byte[]> storage;  // The result's, unless it has `out`.
+
+  void SetFate(size_t position, Fate fate) {
+    if (fates.empty()) fates.resize(ids.size());
+    fates[position] = fate;
+  }
+  int64_t QueryPosition(size_t position) const {
+    return bags.order.empty() ? position : bags.order[position];
+  }
+  bool IsPadding(size_t position) const;
+
+  // Whether the result is the gathered rows as they are.
+  bool IsVerbatim() const;
+
+  // The result's memory, allocated on first use.
+  std::byte* Output();
+};
+
+// Fills in `plan` from its `checked`, up to the shards' shares.
+absl::Status Prepare(const Layout& layout, bool find_repeats, QueryPlan& plan);
+
+// For `on_missing` "error": the error for the first missing id, if any is.
+absl::Status CheckNoneMissing(const QueryPlan& plan);
+
+// The error for a `field` such as "default_id" whose row the table lacks.
+absl::Status StandInMissing(const TableInfo& table, std::string_view field,
+                            const Id& id);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_LOOKUP_QUERY_PLAN_H_

@@ -1,0 +1,73 @@
+#ifndef ROWCALL_CORE_LOOKUP_SPLIT_H_
+#define ROWCALL_CORE_LOOKUP_SPLIT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "core/lookup/piece_reader.h"
+#include "core/lookup/shard_query.h"
+#include "core/partition/partition.h"
+#include "rowcall/description.h"
+
+namespace rowcall {
+
+// What became of one id.
+enum class Fate : uint8_t { kFound, kPadding, kMissing, kUnavailable, kRepeat };
+
+// One shard's part of a query: what it is asked and, later, what it answered.
+struct Share {
+  static constexpr int kAnyShard = -1;  // The table is mirrored.
+
+  int shard = kAnyShard;
+  ShardQuery query;
+  std::span<const uint32_t> positions;  // Of its ids. Empty if it has them all.
+  std::span<const uint32_t> bags;       // Of its runs.
+
+  bool failed = false;
+  PieceReader answer;
+  std::span<const uint32_t> missing;
+
+  uint32_t PositionOf(size_t i) const {
+    return positions.empty() ? i : positions[i];
+  }
+};
+
+// Deals one query's ids out to the shards that hold them. Moving it keeps its
+// shares' spans valid.
+class Split {
+ public:
+  // `whole` is the query as a single shard would get it, without `lengths`:
+  // `offsets` gives its bags, and is empty for a gather. Both stay borrowed.
+  // Ids whose fate is already settled are not sent; `fates` may be empty if
+  // there are none.
+  Split(const ShardQuery& whole, std::span<const uint32_t> offsets,
+        std::span<const Fate> fates, const TableInfo& table,
+        const Layout& layout);
+  Split() = default;
+
+  // In shard order. None is empty.
+  std::span<Share> shares() { return shares_; }
+
+ private:
+  void KeepWhole(const ShardQuery& whole, std::span<const uint32_t> offsets,
+                 int shard);
+  void Deal(const ShardQuery& whole, std::span<const uint32_t> offsets,
+            std::span<const uint16_t> owners, int shards);
+  void CollectLists(const ShardQuery& whole, size_t width);
+
+  std::vector<Share> shares_;
+  // The shares' lists, end to end.
+  std::vector<uint32_t> positions_;
+  std::vector<uint32_t> lengths_;
+  std::vector<uint32_t> bags_;
+  std::vector<int64_t> integers_;
+  std::vector<std::string_view> strings_;
+  std::vector<float> factors_;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_LOOKUP_SPLIT_H_
