@@ -1,7 +1,6 @@
 #include "client/wire/certificates.h"
 
 #include <grpcpp/security/tls_certificate_provider.h>
-#include <grpcpp/security/tls_credentials_options.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509.h>
@@ -67,16 +66,12 @@ absl::Status Check(const CertificateFiles& files) {
 
 }  // namespace
 
-absl::Status WatchCertificates(
-    const CertificateFiles& files,
-    grpc::experimental::TlsCredentialsOptions& options) {
+absl::StatusOr<
+    std::shared_ptr<grpc::experimental::CertificateProviderInterface>>
+WatchCertificates(const CertificateFiles& files) {
   RETURN_IF_ERROR(Check(files));
-  options.set_certificate_provider(
-      std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
-          files.key, files.cert, files.ca, /*refresh_interval_sec=*/1));
-  if (!files.ca.empty()) options.watch_root_certs();
-  if (!files.cert.empty()) options.watch_identity_key_cert_pairs();
-  return absl::OkStatus();
+  return std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
+      files.key, files.cert, files.ca, /*refresh_interval_sec=*/1);
 }
 
 absl::StatusOr<absl::Time> CertificateExpiry(const std::string& path) {

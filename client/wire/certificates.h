@@ -3,13 +3,14 @@
 #ifndef ROWCALL_CLIENT_WIRE_CERTIFICATES_H_
 #define ROWCALL_CLIENT_WIRE_CERTIFICATES_H_
 
+#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 
 namespace grpc::experimental {
-class TlsCredentialsOptions;
+class CertificateProviderInterface;
 }
 
 namespace rowcall {
@@ -21,11 +22,11 @@ struct CertificateFiles {
   std::string key;
 };
 
-// Has `options` use the files, and read them again every second. Checks them
-// first, since gRPC would only fail each handshake without saying why.
-absl::Status WatchCertificates(
-    const CertificateFiles& files,
-    grpc::experimental::TlsCredentialsOptions& options);
+// A provider that reads the files again every second. Checks them first, since
+// gRPC would only fail each handshake without saying why.
+absl::StatusOr<
+    std::shared_ptr<grpc::experimental::CertificateProviderInterface>>
+WatchCertificates(const CertificateFiles& files);
 
 // When the first certificate in a file stops being valid.
 absl::StatusOr<absl::Time> CertificateExpiry(const std::string& path);

@@ -28,11 +28,15 @@ absl::StatusOr<Dialer> Dialer::Create(const Credentials& credentials) {
     dialer.transport_ = grpc::InsecureChannelCredentials();
     return dialer;
   }
+  ASSIGN_OR_RETURN(const auto provider,
+                   WatchCertificates({.ca = credentials.tls_ca_file,
+                                      .cert = credentials.tls_cert_file,
+                                      .key = credentials.tls_key_file}));
   grpc::experimental::TlsChannelCredentialsOptions options;
-  RETURN_IF_ERROR(WatchCertificates({.ca = credentials.tls_ca_file,
-                                     .cert = credentials.tls_cert_file,
-                                     .key = credentials.tls_key_file},
-                                    options));
+  options.set_certificate_provider(provider);
+  options.watch_root_certs();
+  if (!credentials.tls_cert_file.empty())
+    options.watch_identity_key_cert_pairs();
   dialer.transport_ = grpc::experimental::TlsCredentials(options);
   return dialer;
 }

@@ -1,0 +1,41 @@
+#ifndef ROWCALL_SERVER_METRICS_METRICS_H_
+#define ROWCALL_SERVER_METRICS_METRICS_H_
+
+#include <atomic>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "client/router/cluster_router.h"
+#include "client/router/observer.h"
+#include "core/table/catalog.h"
+#include "server/flags.h"
+#include "server/frontend.h"
+#include "server/gate.h"
+
+namespace rowcall {
+
+// What a scrape reads, beyond the counts of traffic.
+struct MetricSources {
+  const ServerFlags& flags;
+  const Catalog& catalog;
+  const ClusterRouter& router;
+  const Gate& gate;
+  const std::atomic<bool>& ready;
+};
+
+// Counts a server's traffic for Prometheus. Labels come only from the models
+// being served, never from what a caller typed. Thread-safe.
+class Metrics : public FrontendObserver, public RouterObserver {
+ public:
+  // Unless `enabled`, it counts and exports nothing.
+  static std::unique_ptr<Metrics> Create(bool enabled);
+
+  // Serves /metrics on --metrics-listen until the result is destroyed. Call
+  // once, before any lookup. The sources must outlive the result and lookups.
+  virtual absl::StatusOr<std::shared_ptr<void>> Export(
+      const MetricSources& sources) = 0;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_SERVER_METRICS_METRICS_H_

@@ -1,0 +1,69 @@
+#ifndef ROWCALL_SERVER_SERVER_H_
+#define ROWCALL_SERVER_SERVER_H_
+
+#include <atomic>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "client/router/cluster_router.h"
+#include "core/table/catalog.h"
+#include "server/flags.h"
+#include "server/frontend.h"
+#include "server/gate.h"
+#include "server/health.h"
+#include "server/metrics/metrics.h"
+#include "server/versions/manager.h"
+
+namespace grpc {
+class Server;
+class Service;
+}  // namespace grpc
+
+namespace rowcall {
+
+// The parts of rowcall-server, put together. For use by one thread.
+class Server {
+ public:
+  // Returns once it is listening: alive, and not yet ready. It follows a
+  // repository by itself; tables from flags are the caller's to publish.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(ServerFlags flags);
+
+  // Lets running calls finish, for a few seconds at most.
+  ~Server();
+
+  Catalog& catalog() { return catalog_; }
+
+  // Brings the health service up to date. Call it often.
+  void UpdateReadiness();
+
+  // Tells routers and load balancers to go elsewhere, and goes on answering.
+  void StartDraining();
+
+ private:
+  explicit Server(ServerFlags flags);
+
+  absl::Status CheckAddresses() const;
+  absl::Status StartRouter();
+  absl::Status StartListening();
+  absl::Status Readiness() const;
+
+  // Each may refer to those above it.
+  const ServerFlags flags_;
+  const ServerOptions& options_ = flags_.options;
+  std::atomic<bool> ready_ = false;
+  Catalog catalog_;
+  std::unique_ptr<Gate> gate_;
+  std::unique_ptr<Metrics> metrics_;
+  std::unique_ptr<VersionManager> versions_;  // Null without a repository.
+  std::unique_ptr<ClusterRouter> router_;
+  std::unique_ptr<Health> health_ = Health::Create();
+  std::shared_ptr<grpc::Service> reflection_;
+  std::unique_ptr<Frontend> frontend_;
+  std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::Server> health_server_;  // For --health-listen.
+  std::shared_ptr<void> exporter_;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_SERVER_SERVER_H_

@@ -1,0 +1,60 @@
+#include "server/table_loader.h"
+
+#include <map>
+#include <string>
+
+#include "absl/time/clock.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/formats/source.h"
+#include "core/table/snapshot.h"
+#include "core/table/table_info.h"
+#include "spdlog/spdlog.h"
+
+namespace rowcall {
+namespace {
+
+// An error now says more than the kernel killing the process later.
+absl::Status CheckFit(const std::map<std::string, TableData>& tables,
+                      const Layout& layout, int64_t limit) {
+  int64_t needed = 0;
+  for (const auto& [name, data] : tables) {
+    ASSIGN_OR_RETURN(const TableInfo table, Inspect(name, data));
+    const int64_t rows =
+        IsMirrored(table, layout) ? table.rows : table.rows / layout.shards;
+    needed += rows * static_cast<int64_t>(FormatOf(table).bytes());
+  }
+  if (limit == 0 || needed <= limit) return absl::OkStatus();
+  return ResourceExhausted(
+      "this shard's rows need {}, and the memory limit is {}; use more "
+      "shards or raise --memory-limit",
+      FormatBytes(needed), FormatBytes(limit));
+}
+
+}  // namespace
+
+absl::StatusOr<Catalog::Contents> LoadTables(const ServerOptions& options) {
+  const absl::Time start = absl::Now();
+  ASSIGN_OR_RETURN(const auto tables, ReadTables(options.tables));
+  RETURN_IF_ERROR(CheckFit(tables, options.placement.layout,
+                           options.versions.memory_limit));
+  ASSIGN_OR_RETURN(const auto snapshot,
+                   LoadSnapshot(tables, options.placement));
+
+  const ModelInfo& model = *snapshot->model;
+  ModelStatus status{
+      .name = model.name, .serving = model.version, .held = {model.version}};
+  for (size_t i = 0; i < model.tables.size(); ++i) {
+    const TableHolding& held =
+        status.tables.emplace_back(snapshot->tables[i]->holding());
+    spdlog::info("table {}: holding {} of {} rows in {}",
+                 Quote(model.tables[i].name), held.rows, model.tables[i].rows,
+                 FormatBytes(held.bytes));
+  }
+  spdlog::info("loaded in {:.2f} s",
+               absl::ToDoubleSeconds(absl::Now() - start));
+  return Catalog::Contents{
+      .ready = true, .models = {status}, .snapshots = {snapshot}};
+}
+
+}  // namespace rowcall

@@ -1,0 +1,16 @@
+#ifndef ROWCALL_SERVER_TABLE_LOADER_H_
+#define ROWCALL_SERVER_TABLE_LOADER_H_
+
+#include "absl/status/statusor.h"
+#include "core/table/catalog.h"
+#include "server/options.h"
+
+namespace rowcall {
+
+// Reads this shard's rows of the --table flags: all that the server's catalog
+// will ever hold. Blocks for as long as that takes.
+absl::StatusOr<Catalog::Contents> LoadTables(const ServerOptions& options);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_SERVER_TABLE_LOADER_H_
