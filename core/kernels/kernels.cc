@@ -141,6 +141,7 @@ void GatherWith(D d, std::span<const RowAddress> addresses,
       std::memset(out, 0, bytes);
       continue;
     }
+#pragma GCC unroll 4
     for (size_t at = 0; at < last; at += kStep) {
       StoreAt(LoadAt(d, row + first + at), d, out + at);
     }

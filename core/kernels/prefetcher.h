@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include "core/kernels/row_format.h"
@@ -17,27 +18,37 @@ class Prefetcher {
   // Fetches the part of each row that holds values [begin, end).
   Prefetcher(std::span<const RowAddress> rows, const RowFormat& format,
              size_t begin, size_t end)
-      : rows_(rows),
-        first_(Offset(format, begin)),
-        end_(std::min(Offset(format, end), first_ + kMaxBytes)),
-        // A packed row is no use without the scale and bias that end it.
-        last_(format.quantization == Quantization::kNone ? end_ - 1
-                                                         : format.bytes() - 1),
-        distance_(kLinesAhead / ((end_ - first_ - 1) / kLine + 1)) {
-    for (size_t i = 0; i < distance_; ++i) Fetch(i);
+      : rows_(rows), first_(Offset(format, begin)) {
+    const bool packed = format.quantization != Quantization::kNone;
+    const size_t stop =
+        std::min(Offset(format, end), first_ + kMaxLines * kLine);
+    lines_ = (stop - first_ + kLine - 1) / kLine;
+    distance_ = std::min(kLinesAhead / lines_, kRowsAhead);
+
+    // Rows that start within a line may reach into one more, and packed ones
+    // need the scale and bias at their end. Asking twice for a line is costly,
+    // so see from a few rows whether that is needed.
+    const size_t last = (packed ? format.bytes() : stop) - 1;
+    for (const RowAddress row : rows.first(std::min(rows.size(), kSample))) {
+      const size_t skew = (reinterpret_cast<uintptr_t>(row) + first_) % kLine;
+      if (last + skew >= first_ + lines_ * kLine) last_ = last;
+    }
+    for (size_t i = 0; i < std::min(distance_, rows.size()); ++i) Fetch(i);
   }
 
   // Row `i`. Call it for each row in turn.
   [[gnu::always_inline]] RowAddress Visit(size_t i) const {
-    Fetch(i + distance_);
+    if (i + distance_ < rows_.size()) Fetch(i + distance_);
     return rows_[i];
   }
 
  private:
   static constexpr size_t kLine = 64;
-  static constexpr size_t kLinesAhead = 64;
+  static constexpr size_t kLinesAhead = 192;
+  static constexpr size_t kRowsAhead = 64;
+  static constexpr size_t kSample = 8;
   // The hardware follows a longer row by itself.
-  static constexpr size_t kMaxBytes = 1024;
+  static constexpr size_t kMaxLines = 8;
 
   static size_t Offset(const RowFormat& format, size_t value) {
     if (format.quantization == Quantization::kQ8) return value;
@@ -47,17 +58,23 @@ class Prefetcher {
 
   // GCC drops calls to a function that only prefetches unless it is inlined.
   [[gnu::always_inline]] void Fetch(size_t i) const {
-    if (i >= rows_.size() || rows_[i] == nullptr) return;
-    for (size_t at = first_; at < end_; at += kLine) {
-      __builtin_prefetch(rows_[i] + at);
+    const RowAddress row = rows_[i];
+    if (row == nullptr) [[unlikely]]
+      return;
+    // From one instruction that steps through a row, the CPU would learn a
+    // stride and waste bandwidth on the lines after the row.
+#pragma GCC unroll 8
+    for (size_t line = 0; line < kMaxLines; ++line) {
+      __builtin_prefetch(row + first_ + line * kLine);
+      if (line + 1 == lines_) break;
     }
-    __builtin_prefetch(rows_[i] + last_);
+    if (last_ != 0) __builtin_prefetch(row + last_);
   }
 
   std::span<const RowAddress> rows_;
   size_t first_;
-  size_t end_;
-  size_t last_;
+  size_t lines_;
+  size_t last_ = 0;  // One more byte to fetch, unless 0.
   size_t distance_;
 };
 
