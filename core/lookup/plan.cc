@@ -37,10 +37,7 @@ absl::StatusOr<Plan> Plan::Create(const Request& request,
 }
 
 absl::Status Plan::CheckQueries(const Limits& limits) {
-  if (request_->queries.size() > kMaxQueries) {
-    return ResourceExhausted("the request has {} queries; the most is {}",
-                             request_->queries.size(), kMaxQueries);
-  }
+  RETURN_IF_ERROR(CheckQueryCount(request_->queries.size()));
   const int64_t max_ids = std::min(limits.max_ids, kMostIds);
   int64_t ids = 0;
   int64_t bags = 0;
@@ -61,12 +58,9 @@ absl::Status Plan::CheckQueries(const Limits& limits) {
           checked);
     }
     if (std::max(ids, bags) > max_ids) {
-      return AboutTable(
-          ResourceExhausted("the request has {} {}, above the limit of {}; "
-                            "split it or raise --max-ids",
-                            std::max(ids, bags), ids > bags ? "ids" : "bags",
-                            max_ids),
-          checked);
+      return AboutTable(TooManyIds(std::max(ids, bags),
+                                   ids >= bags ? "ids" : "bags", max_ids),
+                        checked);
     }
   }
   return absl::OkStatus();
@@ -189,6 +183,19 @@ absl::StatusOr<Reply> Plan::Merge() {
     reply.results.push_back(*std::move(result));
   }
   return reply;
+}
+
+absl::Status CheckQueryCount(size_t queries) {
+  if (queries <= kMaxQueries) return absl::OkStatus();
+  return ResourceExhausted("the request has {} queries; the most is {}",
+                           queries, kMaxQueries);
+}
+
+absl::Status TooManyIds(int64_t count, std::string_view what, int64_t limit) {
+  return ResourceExhausted(
+      "the request has {} {}, above the limit of {}; split it or raise "
+      "--max-ids",
+      count, what, limit);
 }
 
 bool IsShardFailure(const absl::Status& status) {

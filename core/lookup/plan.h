@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -97,6 +98,10 @@ class Plan {
   std::vector<Part> parts_;
   int64_t bytes_ = 0;
 };
+
+// Two of Create()'s limits, for decoders that must allocate before it runs.
+absl::Status CheckQueryCount(size_t queries);
+absl::Status TooManyIds(int64_t count, std::string_view what, int64_t limit);
 
 // Whether an error means that a shard could not answer, rather than that the
 // request is at fault.
