@@ -1,0 +1,165 @@
+#include "client/router/cluster_router.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+#include <utility>
+
+#include "client/router/lane.h"
+#include "client/router/membership.h"
+#include "client/router/resolver.h"
+#include "client/wire/channel.h"
+#include "core/base/status.h"
+
+namespace rowcall {
+namespace {
+
+constexpr int kMostStreams = 64;
+
+// A lane keeps about one core busy, and its callers need as much again.
+int DefaultStreams() {
+  cpu_set_t cpus;
+  if (sched_getaffinity(0, sizeof(cpus), &cpus) != 0) return 1;
+  return std::clamp(CPU_COUNT(&cpus) / 2, 1, 8);
+}
+
+absl::Status CheckOptions(const Router::Options& options,
+                          const ClusterRouter::Extras& extras) {
+  if (options.targets.empty() && extras.local == nullptr) {
+    return InvalidArgument("a router needs at least one target, as HOST:PORT");
+  }
+  for (const std::string& target : options.targets)
+    RETURN_IF_ERROR(CheckTarget(target));
+  if (options.streams < 0 || options.streams > kMostStreams) {
+    return InvalidArgument("streams is {}; it must be in [0, {}]",
+                           options.streams, kMostStreams);
+  }
+  return absl::OkStatus();
+}
+
+class LanedRouter final : public ClusterRouter {
+ public:
+  LanedRouter(Options options, Extras extras, const Dialer& dialer)
+      : options_(std::move(options)),
+        extras_(std::move(extras)),
+        membership_(options_.targets, extras_.local, extras_.local_address,
+                    extras_.on_reports),
+        resolver_(options_.targets, membership_),
+        workers_(std::in_place, options_.streams),
+        shared_{options_, extras_, membership_, *workers_} {
+    for (int i = 0; i < options_.streams; ++i) {
+      lanes_.push_back(
+          std::make_unique<Lane>(shared_, dialer, /*reports=*/i == 0));
+    }
+  }
+
+  ~LanedRouter() override {
+    for (const auto& lane : lanes_) lane->Stop();
+    workers_.reset();  // Its last tasks still use the lanes.
+  }
+
+  absl::StatusOr<Reply> Lookup(const Request& request) override {
+    return MyLane().Lookup(request);
+  }
+
+  void LookupAsync(Request request, Callback done) override {
+    lanes_[turn_.fetch_add(1, std::memory_order_relaxed) % lanes_.size()]
+        ->LookupAsync(std::move(request), std::move(done));
+  }
+
+  absl::StatusOr<Description> Describe() override {
+    return membership_.view()->Describe(options_.limits);
+  }
+
+  absl::Status CheckCluster() const override {
+    return membership_.view()->Check();
+  }
+
+  std::vector<std::shared_ptr<const Report>> PeerReports() const override {
+    const auto view = membership_.view();
+    std::vector<std::shared_ptr<const Report>> reports;
+    for (const Member& member : view->members) {
+      if (member.accepted() && !member.local) reports.push_back(member.report);
+    }
+    return reports;
+  }
+
+  bool HasTriedAllTargets() const override {
+    return membership_.view()->HasTriedAll();
+  }
+
+  std::shared_ptr<const ModelInfo> ServingModel(
+      std::string_view model) const override {
+    return ChooseVersion({.model = std::string(model)},
+                         membership_.view()->models)
+        .value_or(nullptr);
+  }
+
+  // A target that is slow to answer may yet turn out to be of another cluster,
+  // but one that hangs must not hold up a cluster that is whole without it.
+  absl::Status AwaitCluster() const {
+    const Clock::time_point start = Clock::now();
+    const Clock::time_point deadline =
+        start + std::min<Clock::duration>(
+                    absl::ToChronoNanoseconds(options_.connect_timeout),
+                    kLongestTimeout);
+    const Clock::time_point enough =
+        std::min(deadline, start + std::chrono::seconds(1));
+    for (auto view = membership_.view();;) {
+      RETURN_IF_ERROR(view->CheckConfiguration());
+      absl::Status whole = view->Check();
+      const Clock::time_point until = whole.ok() ? enough : deadline;
+      if ((whole.ok() && view->HasTriedAll()) || Clock::now() >= until)
+        return whole;
+      view = membership_.NextView(*view, until);
+    }
+  }
+
+ private:
+  // A thread keeps to one lane, so that it mostly finds no other thread there.
+  Lane& MyLane() {
+    static std::atomic<size_t> threads{0};
+    thread_local const size_t number = threads++;
+    return *lanes_[number % lanes_.size()];
+  }
+
+  const Options options_;
+  const Extras extras_;
+  Membership membership_;
+  Resolver resolver_;
+  std::optional<WorkerPool> workers_;
+  Lane::Shared shared_;
+  std::vector<std::unique_ptr<Lane>> lanes_;
+  std::atomic<size_t> turn_{0};
+};
+
+absl::StatusOr<std::unique_ptr<LanedRouter>> Make(
+    Router::Options options, ClusterRouter::Extras extras) {
+  RETURN_IF_ERROR(CheckOptions(options, extras));
+  ASSIGN_OR_RETURN(const Dialer dialer, Dialer::Create(options.credentials));
+  if (options.streams == 0) options.streams = DefaultStreams();
+  return std::make_unique<LanedRouter>(std::move(options), std::move(extras),
+                                       dialer);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ClusterRouter>> ClusterRouter::Start(
+    Options options, Extras extras) {
+  return Make(std::move(options), std::move(extras));
+}
+
+absl::StatusOr<std::unique_ptr<ClusterRouter>> ClusterRouter::Connect(
+    Options options, Extras extras) {
+  ASSIGN_OR_RETURN(auto router, Make(std::move(options), std::move(extras)));
+  RETURN_IF_ERROR(router->AwaitCluster());
+  return router;
+}
+
+absl::StatusOr<std::unique_ptr<Router>> Router::Connect(Options options) {
+  return ClusterRouter::Connect(std::move(options), {});
+}
+
+}  // namespace rowcall

@@ -1,0 +1,82 @@
+// What a router makes of its servers' reports. No I/O happens here.
+
+#ifndef ROWCALL_CLIENT_ROUTER_CLUSTER_VIEW_H_
+#define ROWCALL_CLIENT_ROUTER_CLUSTER_VIEW_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/lookup/choose_version.h"
+#include "core/partition/partition.h"
+#include "core/table/catalog.h"
+#include "rowcall/description.h"
+
+namespace rowcall {
+
+struct Endpoint {
+  std::string
+      address;  // Numeric HOST:PORT; the target itself if it did not resolve.
+  std::string target;  // What the user gave.
+  absl::Status resolution;
+
+  bool operator==(const Endpoint&) const = default;
+};
+
+// One address, and the last that was heard from it.
+struct Member {
+  Endpoint endpoint;
+  bool local = false;  // The server that the router is part of.
+  std::shared_ptr<const Report> report;  // Null unless it is connected.
+  absl::Status failure;  // Why it is not; OK until it was tried.
+  int last_shard = -1;   // Outlasts the report, for messages.
+
+  // BuildView() decides these.
+  std::string refusal;  // How it disagrees with the cluster.
+  bool alias = false;   // An earlier member is the same server.
+
+  bool accepted() const {
+    return report && report->placement && refusal.empty() && !alias;
+  }
+  bool Holds(const ModelInfo& model) const;
+};
+
+// Never changes once it is built.
+struct ClusterView {
+  std::vector<Member> members;  // The local one first.
+
+  std::optional<Layout> layout;  // Unknown until a shard has answered.
+  std::string repository_id;
+  std::vector<ServedModel> models;  // Sorted by name.
+  // Every model's highest serving version so far, dropped models' too.
+  std::map<std::string, std::shared_ptr<const ModelInfo>> pinned;
+
+  // By shard, the accepted members that hold any version.
+  std::vector<std::vector<size_t>> replicas;
+  std::vector<int> down;  // The shards that have none.
+
+  // Why `shard` cannot answer for `model`, naming the servers concerned.
+  absl::Status ExplainShard(int shard, const ModelInfo* model) const;
+
+  // OK if every shard can answer for every model's serving version.
+  absl::Status Check() const;
+
+  // An error that waiting will not cure: a refused server, refused credentials,
+  // or a shard that none of the targets holds.
+  absl::Status CheckConfiguration() const;
+
+  bool HasTriedAll() const;
+  Description Describe(const Limits& limits) const;
+};
+
+// Where members disagree, the local one is right, then those that agree with
+// `previous`, then the first. No model's version is lower than in `previous`.
+ClusterView BuildView(std::vector<Member> members, const ClusterView& previous);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CLIENT_ROUTER_CLUSTER_VIEW_H_

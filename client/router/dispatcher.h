@@ -1,0 +1,109 @@
+#ifndef ROWCALL_CLIENT_ROUTER_DISPATCHER_H_
+#define ROWCALL_CLIENT_ROUTER_DISPATCHER_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/router/call.h"
+#include "client/router/link.h"
+#include "client/router/membership.h"
+#include "client/router/observer.h"
+#include "client/router/transport.h"
+
+namespace rowcall {
+
+// Lets extra attempts be a fixed share of first ones, plus a reserve for
+// bursts, so that a struggling cluster is not sent ever more.
+class Budget {
+ public:
+  Budget(double share, double reserve)
+      : share_(share), reserve_(reserve), tokens_(reserve) {}
+
+  void Earn() { tokens_ = std::min(reserve_, tokens_ + share_); }
+  bool Spend() {
+    if (tokens_ < 1) return false;
+    --tokens_;
+    return true;
+  }
+
+ private:
+  double share_;
+  double reserve_;
+  double tokens_;
+};
+
+// Gets calls' legs answered over one link to each server: it picks replicas,
+// retries, hedges, and has a call start over when the cluster has moved on.
+// Not thread-safe.
+class Dispatcher final : private Link::Owner {
+ public:
+  struct Options {
+    // One of a router's dispatchers passes its servers' reports on.
+    bool reports = false;
+    RouterObserver* observer = nullptr;
+    // Told when a call has no open legs left.
+    std::function<void(Call&)> on_idle;
+  };
+
+  Dispatcher(Membership& membership, Transport& transport, Options options);
+
+  // Sends the call's legs, or sets its `restart_at`.
+  void Send(Call& call, Clock::time_point now);
+
+  // Sets `restart_at` if a connection that could help is being made.
+  bool AwaitConnections(Call& call, Clock::time_point now);
+
+  // Sends the hedges that are due, and returns when the next one is.
+  Clock::time_point Hedge(Call& call, Clock::time_point now);
+
+  // Withdraws the open legs.
+  void Withdraw(Call& call);
+
+  // Fails the open legs with DEADLINE_EXCEEDED, naming their servers.
+  void Expire(Call& call);
+
+  // Keeps the links up. Returns whether one is timing a ping, for which events
+  // must be taken as they come.
+  bool Tick(Clock::time_point now);
+
+ private:
+  struct Choice {
+    Link* link = nullptr;
+    int candidates = 0;
+    Clock::duration least_latency{};
+  };
+
+  void OnReport(const Link& link,
+                absl::StatusOr<std::shared_ptr<const Report>> news) override;
+  void OnEnded(Link& link, const Attempt& attempt,
+               absl::StatusOr<Answer> answer) override;
+
+  void Refresh();
+  void RemoveStaleLinks();
+  Choice Choose(const Leg& leg);
+  absl::Status Try(Leg& leg, const Choice& choice, Clock::time_point now);
+  void OnFailed(Leg& leg, absl::Status status);
+  bool Postpone(Call& call, Clock::time_point now);
+  void Close(Leg& leg, absl::Status status);
+
+  Membership& membership_;
+  Transport& transport_;
+  const Options options_;
+
+  std::shared_ptr<const ClusterView> view_;
+  std::map<std::string, Link> links_;  // By address.
+  std::vector<Link*> member_links_;    // As `view_->members`; null for some.
+  size_t turn_ = 0;
+
+  Budget retries_{0.2, 2048};
+  Budget hedges_{0.05, 128};
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CLIENT_ROUTER_DISPATCHER_H_

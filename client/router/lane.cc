@@ -1,0 +1,373 @@
+#include "client/router/lane.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/lookup/choose_version.h"
+
+namespace rowcall {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kTick{10};
+// The lane's thread goes on polling this long after an asynchronous call, so
+// that the next need not wake it.
+constexpr milliseconds kLinger{50};
+
+// Whether this thread is inside a callback, where blocking could deadlock.
+thread_local bool in_callback = false;
+
+// Work that would hold up a thread which other calls depend on.
+bool IsLarge(Call& call) {
+  constexpr size_t kLargeCost = size_t{4} << 20;
+  if (!call.plan) return false;
+  size_t cost = call.plan->bytes();
+  for (const Plan::Part& part : call.plan->parts()) cost += Link::CostOf(part);
+  return cost > kLargeCost;
+}
+
+// The local shard, or else each reachable one in turn.
+int PreferredShard(const ClusterView& view, unsigned turn) {
+  const Member& first = view.members[0];
+  if (first.local && first.accepted() && !first.report->versions.empty())
+    return first.last_shard;
+  const auto shards = static_cast<unsigned>(view.layout->shards);
+  for (unsigned i = 0; i < shards; ++i) {
+    if (!view.replicas[(turn + i) % shards].empty())
+      return static_cast<int>((turn + i) % shards);
+  }
+  return 0;
+}
+
+}  // namespace
+
+Lane::Lane(Shared& shared, Dialer dialer, bool reports)
+    : shared_(shared),
+      transport_(std::move(dialer)),
+      dispatcher_(shared.membership, transport_,
+                  {.reports = reports,
+                   .observer = shared.extras.observer,
+                   .on_idle = [this](Call& call) { Settle(call); }}),
+      poll_until_(Clock::now() + kLinger),
+      thread_([this] { Run(); }) {}
+
+void Lane::Stop() {
+  Lock lock(mutex_);
+  stopping_ = true;
+  for (const auto& [call, owner] : decltype(calls_)(calls_)) {
+    Abort(*call, Cancelled("the router was destroyed"));
+  }
+  wanted_.notify_one();
+  Release(lock);
+  thread_.join();
+}
+
+absl::StatusOr<Reply> Lane::Lookup(const Request& request) {
+  if (in_callback) {
+    return FailedPrecondition(
+        "a lookup's callback must not block; call LookupAsync from it");
+  }
+  const auto call = std::make_shared<Call>();
+  call->request = &request;
+  RETURN_IF_ERROR(Admit(call));
+  Launch(call);
+
+  Lock lock(mutex_);
+  while (!call->finished) {
+    if (polling_) {
+      call->waiting = true;
+      call->woken.wait(lock);
+      call->waiting = false;
+      continue;
+    }
+    polling_ = true;
+    while (!call->finished) Poll(lock, kTick);
+    HandOver();
+  }
+  Release(lock);
+  return Conclude(*call);
+}
+
+void Lane::LookupAsync(Request request, Client::Callback done) {
+  const auto call = std::make_shared<Call>();
+  call->request = &call->owned_request.emplace(std::move(request));
+  call->done = std::move(done);
+  if (absl::Status status = Admit(call); !status.ok()) {
+    call->done(std::move(status));
+    return;
+  }
+  Launch(call);
+}
+
+absl::Status Lane::Admit(const CallPtr& call) {
+  const Request& request = *call->request;
+  if (request.timeout <= absl::ZeroDuration()) {
+    return DeadlineExceeded("the lookup had no time left");
+  }
+  call->deadline =
+      Clock::now() +
+      std::min<Clock::duration>(absl::ToChronoNanoseconds(request.timeout),
+                                kLongestTimeout);
+  {
+    const std::scoped_lock lock(mutex_);
+    if (stopping_) return Cancelled("the router was destroyed");
+    if (++shared_.calls > shared_.options.max_calls_in_flight) {
+      --shared_.calls;
+      return ResourceExhausted("overloaded: {} lookups are in flight already",
+                               shared_.options.max_calls_in_flight);
+    }
+    calls_.emplace(call.get(), call);
+    if (call->done) ++async_calls_;
+  }
+  if (request.stop.stop_possible()) {
+    call->on_stop.emplace(request.stop, [this, stopped = call.get()] {
+      Lock lock(mutex_);
+      Abort(*stopped, Cancelled("the lookup was cancelled"));
+      Release(lock);
+    });
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Lane::MakePlan(Call& call, const ClusterView& view) {
+  call.legs.clear();
+  call.plan.reset();
+  shared_.bytes -= std::exchange(call.reserved_bytes, 0);
+  if (view.models.empty() && (!view.layout || !view.down.empty())) {
+    return view.Check();
+  }
+  ASSIGN_OR_RETURN(call.model, ChooseVersion(*call.request, view.models));
+  call.layout = *view.layout;
+  const int preferred =
+      PreferredShard(view, turn_.fetch_add(1, std::memory_order_relaxed));
+  const bool all_local = view.members[0].local && view.members[0].accepted() &&
+                         call.layout.shards == 1;
+  ASSIGN_OR_RETURN(call.plan, Plan::Create(*call.request, *call.model,
+                                           {.layout = call.layout,
+                                            .limits = shared_.options.limits,
+                                            .preferred_shard = preferred,
+                                            .down = view.down,
+                                            .remote = !all_local}));
+  // A call that is alone may exceed the bound; the reply limit still holds.
+  call.reserved_bytes = call.plan->bytes();
+  const int64_t others = shared_.bytes.fetch_add(call.reserved_bytes);
+  if (others > 0 &&
+      others + call.reserved_bytes > shared_.options.max_bytes_in_flight) {
+    return ResourceExhausted(
+        "overloaded: {} of replies are in flight already, and the limit is {}",
+        FormatBytes(others), FormatBytes(shared_.options.max_bytes_in_flight));
+  }
+  return absl::OkStatus();
+}
+
+void Lane::Launch(const CallPtr& call) {
+  const std::shared_ptr<const ClusterView> view = shared_.membership.view();
+  const absl::Status planned = MakePlan(*call, *view);
+
+  Plan::Part* local_part = nullptr;
+  std::shared_ptr<const Snapshot> snapshot;
+  if (planned.ok()) {
+    const Member& self = view->members[0];
+    if (self.local && self.accepted()) {
+      snapshot =
+          shared_.extras.local->Find(call->model->name, call->model->version);
+    }
+    call->legs.reserve(call->plan->parts().size());
+    for (Plan::Part& part : call->plan->parts()) {
+      if (snapshot && part.shard == self.last_shard) {
+        local_part = &part;
+      } else {
+        Leg& leg = call->legs.emplace_back();
+        leg.call = call.get();
+        leg.part = &part;
+      }
+    }
+  }
+
+  Lock lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  if (call->error.ok()) {
+    if (planned.ok()) {
+      if (!call->legs.empty()) dispatcher_.Send(*call, now);
+    } else if (!view->models.empty() ||
+               !dispatcher_.AwaitConnections(*call, now)) {
+      call->error = planned;
+    }
+  }
+  if (call->open_legs > 0 || call->restart_at) {
+    next_timer_ =
+        std::min({next_timer_, call->deadline, dispatcher_.Hedge(*call, now)});
+    if (call->done) poll_until_ = now + kLinger;
+    if (call->done && !polling_) wanted_.notify_one();
+  }
+  if (local_part == nullptr || !call->error.ok() || call->restart_at) {
+    call->busy = false;
+    Settle(*call);
+    Release(lock);
+    return;
+  }
+  Release(lock);
+  if (call->done && IsLarge(*call)) {
+    shared_.workers.Post(
+        [=, this] { AnswerLocally(call, *local_part, *snapshot); });
+  } else {
+    AnswerLocally(call, *local_part, *snapshot);
+  }
+}
+
+void Lane::AnswerLocally(const CallPtr& call, Plan::Part& part,
+                         const Snapshot& snapshot) {
+  const Clock::time_point started = Clock::now();
+  if (started >= call->deadline || call->request->stop.stop_requested()) {
+    part.status = DeadlineExceeded(
+        "shard {}: the deadline passed before its turn came", part.shard);
+  } else {
+    call->plan->AnswerLocally(part, snapshot);
+    if (shared_.extras.observer != nullptr) {
+      shared_.extras.observer->OnShardAnswer(part.shard, part.ids,
+                                             Clock::now() - started);
+    }
+  }
+  Lock lock(mutex_);
+  call->busy = false;
+  Settle(*call);
+  Release(lock);
+}
+
+void Lane::Abort(Call& call, absl::Status error) {
+  if (call.finished || !call.error.ok()) return;
+  call.error = std::move(error);
+  // A call that is being planned has no legs open, and they are not ours to
+  // read.
+  if (call.open_legs > 0) dispatcher_.Withdraw(call);
+  Settle(call);
+}
+
+// Ends the call if nothing is left to wait for.
+void Lane::Settle(Call& call) {
+  if (call.busy || call.open_legs > 0) return;
+  if (call.restart_at && call.error.ok()) {
+    next_timer_ = std::min(next_timer_, *call.restart_at);
+    return;
+  }
+  call.finished = true;
+  if (call.done) --async_calls_;
+  put_off_.push_back(std::move(calls_.extract(&call).mapped()));
+}
+
+void Lane::RunTimers(Clock::time_point now) {
+  if (now >= next_tick_) {
+    next_tick_ = now + kTick;
+    if (dispatcher_.Tick(now)) poll_until_ = std::max(poll_until_, next_tick_);
+    next_timer_ = now;  // A retry may have brought a hedge forward.
+  }
+  if (now < next_timer_) return;
+  next_timer_ = Clock::time_point::max();
+  std::vector<Call*> expired;
+  for (const auto& [call, owner] : calls_) {
+    if (call->open_legs > 0 && call->deadline <= now) {
+      expired.push_back(call);
+    } else if (call->open_legs > 0) {
+      next_timer_ = std::min(
+          {next_timer_, call->deadline, dispatcher_.Hedge(*call, now)});
+    } else if (call->restart_at && !call->busy && *call->restart_at <= now) {
+      call->restart_at.reset();
+      call->busy = true;
+      put_off_.push_back(owner);
+    } else if (call->restart_at && !call->busy) {
+      next_timer_ = std::min(next_timer_, *call->restart_at);
+    }
+  }
+  for (Call* call : expired) {
+    dispatcher_.Expire(*call);
+    Settle(*call);
+  }
+}
+
+void Lane::Release(Lock& lock) {
+  std::vector<CallPtr> calls;
+  calls.swap(put_off_);
+  // Only a call that starts over is busy; see to the others first.
+  const auto restarting = std::ranges::partition(
+      calls, [](const CallPtr& call) { return !call->busy; });
+  lock.unlock();
+  for (auto call = calls.begin(); call != restarting.begin(); ++call) {
+    if (!(*call)->done) {
+      (*call)->woken.notify_one();
+    } else if (IsLarge(**call)) {
+      shared_.workers.Post([this, large = *call] { Deliver(large); });
+    } else {
+      Deliver(*call);
+    }
+  }
+  for (const CallPtr& call : restarting) Launch(call);
+}
+
+void Lane::Deliver(const CallPtr& call) {
+  absl::StatusOr<Reply> reply = Conclude(*call);
+  const bool was_in_callback = std::exchange(in_callback, true);
+  call->done(std::move(reply));
+  in_callback = was_in_callback;
+}
+
+absl::StatusOr<Reply> Lane::Conclude(Call& call) {
+  call.on_stop.reset();
+  absl::StatusOr<Reply> reply =
+      call.error.ok() ? call.plan->Merge() : call.error;
+  call.plan.reset();
+  shared_.bytes -= call.reserved_bytes;
+  --shared_.calls;
+  return reply;
+}
+
+bool Lane::Poll(Lock& lock, Clock::duration patience) {
+  patience =
+      std::min(patience, std::min(next_timer_, next_tick_) - Clock::now());
+  lock.unlock();
+  const Transport::Event event = transport_.Next(patience);
+  lock.lock();
+  transport_.Dispatch(event);
+  RunTimers(Clock::now());
+  if (!put_off_.empty()) {
+    Release(lock);
+    lock.lock();
+  }
+  return event.tag != nullptr;
+}
+
+// Stops polling, and wakes a thread that needs it done.
+void Lane::HandOver() {
+  polling_ = false;
+  if (async_calls_ > 0) {
+    wanted_.notify_one();
+    return;
+  }
+  for (const auto& [call, owner] : calls_) {
+    if (!call->waiting) continue;
+    call->woken.notify_one();
+    return;
+  }
+}
+
+void Lane::Run() {
+  Lock lock(mutex_);
+  while (!stopping_) {
+    if (!polling_) {
+      polling_ = true;
+      for (bool more = true; more && !stopping_;) {
+        const bool wanted = async_calls_ > 0 || Clock::now() < poll_until_;
+        more = Poll(lock, wanted ? kTick : milliseconds(0)) || wanted ||
+               async_calls_ > 0;
+        // Under a steady load of blocking calls, events never run out.
+        if (async_calls_ == 0 && !calls_.empty()) break;
+      }
+      HandOver();
+    }
+    if (!stopping_) wanted_.wait_for(lock, kTick);
+  }
+}
+
+}  // namespace rowcall

@@ -1,0 +1,110 @@
+#include "client/router/resolver.h"
+
+#include <netdb.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+
+namespace rowcall {
+namespace {
+
+constexpr std::chrono::seconds kInterval{1};
+
+struct HostPort {
+  std::string host;
+  std::string port;
+};
+
+std::optional<HostPort> SplitTarget(const std::string& target) {
+  const size_t colon = target.rfind(':');
+  if (colon == 0 || colon == std::string::npos) return std::nullopt;
+  HostPort split{target.substr(0, colon), target.substr(colon + 1)};
+  if (split.host.starts_with('[') && split.host.ends_with(']')) {
+    split.host = split.host.substr(1, split.host.size() - 2);
+  } else if (split.host.find(':') != std::string::npos) {
+    return std::nullopt;
+  }
+  const int64_t port = ParseIntegerKey(split.port).value_or(0);
+  if (port < 1 || port > 65535) return std::nullopt;
+  return split;
+}
+
+absl::StatusOr<std::vector<Endpoint>> Resolve(const std::string& target,
+                                              int flags) {
+  const auto [host, port] = *SplitTarget(target);
+  const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
+  addrinfo* list = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &list)) {
+    return Unavailable("cannot resolve {}: {}", Quote(host),
+                       gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(list,
+                                                                 freeaddrinfo);
+  std::vector<Endpoint> endpoints;
+  for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
+    std::array<char, NI_MAXHOST> numeric{};
+    if (getnameinfo(entry->ai_addr, entry->ai_addrlen, numeric.data(),
+                    numeric.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
+      continue;
+    }
+    endpoints.push_back({entry->ai_family == AF_INET6
+                             ? fmt::format("[{}]:{}", numeric.data(), port)
+                             : fmt::format("{}:{}", numeric.data(), port),
+                         target});
+  }
+  return endpoints;
+}
+
+void Follow(const std::stop_token& stop, const std::vector<std::string>& names,
+            Membership& membership) {
+  std::mutex mutex;
+  std::condition_variable_any stopped;
+  std::set<std::string> resolved;
+  while (!stop.stop_requested()) {
+    for (const std::string& name : names) {
+      const auto endpoints = Resolve(name, 0);
+      if (endpoints.ok()) {
+        resolved.insert(name);
+        membership.SetEndpoints(name, *endpoints);
+      } else if (!resolved.contains(name)) {  // A DNS outage drops no server.
+        membership.SetEndpoints(name, {{name, name, endpoints.status()}});
+      }
+    }
+    std::unique_lock lock(mutex);
+    stopped.wait_for(lock, stop, kInterval, [] { return false; });
+  }
+}
+
+}  // namespace
+
+absl::Status CheckTarget(const std::string& target) {
+  if (SplitTarget(target)) return absl::OkStatus();
+  return InvalidArgument("the address {} is not HOST:PORT or [IPV6]:PORT",
+                         Quote(target));
+}
+
+Resolver::Resolver(const std::vector<std::string>& targets,
+                   Membership& membership) {
+  std::vector<std::string> names;
+  for (const std::string& target : targets) {
+    if (const auto endpoints = Resolve(target, AI_NUMERICHOST);
+        endpoints.ok()) {
+      membership.SetEndpoints(target, *endpoints);
+    } else {
+      names.push_back(target);
+    }
+  }
+  if (!names.empty())
+    thread_ = std::jthread(Follow, std::move(names), std::ref(membership));
+}
+
+}  // namespace rowcall

@@ -1,0 +1,66 @@
+// The router's only contact with gRPC: streams, and the queue of their events.
+
+#ifndef ROWCALL_CLIENT_ROUTER_TRANSPORT_H_
+#define ROWCALL_CLIENT_ROUTER_TRANSPORT_H_
+
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "client/router/cluster_view.h"
+#include "client/wire/channel.h"
+#include "client/wire/message.h"
+#include "core/base/clock.h"
+
+namespace rowcall {
+
+// One ShardService.Exchange stream on a connection of its own.
+class Stream {
+ public:
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual void OnWritable() = 0;
+    virtual void OnMessage(const wire::Received& message) = 0;
+    // The stream is gone: neither write to it nor abandon it.
+    virtual void OnClosed(const absl::Status& why) = 0;
+  };
+
+  // Once after each OnWritable().
+  virtual void Write(wire::Message message) = 0;
+
+  // Ends the stream. Its listener hears no more.
+  virtual void Abandon() = 0;
+
+ protected:
+  ~Stream() = default;
+};
+
+// Owns its streams. Next() may run beside the other methods of the transport
+// and its streams; those need a common lock.
+class Transport {
+ public:
+  struct Event {
+    void* tag = nullptr;  // Null if nothing happened.
+    bool ok = false;
+  };
+
+  explicit Transport(Dialer dialer);
+  ~Transport();
+
+  absl::StatusOr<Stream*> Open(const Endpoint& endpoint,
+                               Stream::Listener& listener);
+
+  Event Next(Clock::duration patience);
+
+  // Calls the listener that the event concerns.
+  void Dispatch(Event event);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CLIENT_ROUTER_TRANSPORT_H_
