@@ -1,0 +1,53 @@
+// Builds lists of keys from text and from arrays.
+
+#ifndef ROWCALL_CORE_FORMATS_KEYS_H_
+#define ROWCALL_CORE_FORMATS_KEYS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "core/formats/array.h"
+#include "core/formats/spill.h"
+#include "core/table/table_data.h"
+
+namespace rowcall {
+
+// Collects keys that are written as text. Unless `type` says otherwise they
+// become integers if each is exactly how its integer is printed, so that
+// nothing is lost; "007" keeps them all strings. Not thread-safe.
+class KeyList {
+ public:
+  explicit KeyList(std::optional<KeyType> type) : type_(type) {}
+
+  // `line` is where the key stands in its file, for messages.
+  absl::Status Add(std::string_view key, int64_t line);
+
+  // Fails if the keys look like ids that were damaged on the way: all numbers,
+  // but some written as "12.0", "1.2E+17", " 12" or "".
+  absl::Status CheckNotMangled(const ReadOptions& options) const;
+
+  // Call it once, and last.
+  absl::StatusOr<Keys> Finish();
+
+ private:
+  std::optional<KeyType> type_;
+  int64_t size_ = 0;
+  bool all_integers_ = true;
+  bool all_numbers_ = true;
+  int64_t mangled_line_ = 0;
+  std::string mangled_key_;
+  Spill integers_;
+  Spill ends_;
+  Spill text_;
+};
+
+// The keys in a list, or a single column, of integers or strings.
+absl::StatusOr<Keys> KeysFromArray(const Array& array,
+                                   std::optional<KeyType> type);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_FORMATS_KEYS_H_

@@ -1,0 +1,126 @@
+#include "core/formats/lines.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "core/base/status.h"
+
+namespace rowcall {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+
+std::string_view SkipSpaces(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(' '), text.size()));
+}
+
+// The first quote after the opening one that is not doubled.
+size_t FindClosingQuote(std::string_view text) {
+  size_t at = text.find('"', 1);
+  while (at != kNone && text.substr(at + 1).starts_with('"')) {
+    at = text.find('"', at + 2);
+  }
+  return at;
+}
+
+}  // namespace
+
+std::string_view Trim(std::string_view text) {
+  while (!text.empty() && absl::ascii_isspace(text.front())) {
+    text.remove_prefix(1);
+  }
+  while (!text.empty() && absl::ascii_isspace(text.back())) {
+    text.remove_suffix(1);
+  }
+  return text;
+}
+
+absl::Status LineError(int64_t line, const absl::Status& error, bool first_row,
+                       const ReadOptions& options) {
+  if (!first_row) return Annotate(error, fmt::format("line {}", line));
+  return InvalidArgument(
+      "line {}: {}; if the rows start on another line, give the number of "
+      "lines above them with --header-lines {}=COUNT",
+      line, Message(error), options.table);
+}
+
+Lines::Lines(const Tensor& text) : evictor_(text), rest_(AsText(text)) {
+  // A lone CR ends lines only where LF does not; elsewhere it may be in a key.
+  const std::string_view start = rest_.substr(0, size_t{1} << 20);
+  if (start.find('\n') == kNone && start.find('\r') != kNone) newline_ = '\r';
+}
+
+std::optional<std::string_view> Lines::Next() {
+  if (rest_.empty()) return std::nullopt;
+  evictor_.Passed(rest_.data());
+  std::string_view line = rest_.substr(0, rest_.find(newline_));
+  rest_.remove_prefix(std::min(line.size() + 1, rest_.size()));
+  while (line.ends_with('\r')) line.remove_suffix(1);
+  ++number_;
+  return line;
+}
+
+std::optional<std::string_view> Lines::NextFilled() {
+  std::optional<std::string_view> line = Next();
+  while (line && Trim(*line).empty()) line = Next();
+  return line;
+}
+
+void Lines::Skip(int64_t count) {
+  while (count > 0 && Next()) --count;
+}
+
+Records::Records(Lines lines, char delimiter)
+    : lines_(std::move(lines)), delimiter_(delimiter) {}
+
+bool Records::Next() {
+  const std::optional<std::string_view> line = lines_.NextFilled();
+  if (!line) return false;
+  line_ = lines_.number();
+  cells_.clear();
+  unescaped_.clear();
+  const bool spaces = delimiter_ == ' ';
+  for (std::string_view rest = spaces ? Trim(*line) : *line;;) {
+    if (spaces) rest = SkipSpaces(rest);
+    if (spaces || !SkipSpaces(rest).starts_with('"') || !TakeQuoted(rest)) {
+      cells_.push_back(rest.substr(0, rest.find(delimiter_)));
+      rest.remove_prefix(cells_.back().size());
+    }
+    if (rest.empty()) return true;
+    rest.remove_prefix(1);
+  }
+}
+
+bool Records::TakeQuoted(std::string_view& rest) {
+  constexpr size_t kLongestCell = size_t{16} << 20;
+  const char* open = SkipSpaces(rest).data();
+  const char* line_end = rest.data() + rest.size();
+  // NumPy breaks a long vector into lines. A key in a TSV file has no breaks.
+  const bool one_line = delimiter_ == '\t' && cells_.empty();
+  const std::string_view ahead(
+      open, one_line ? line_end : lines_.rest().data() + lines_.rest().size());
+  const size_t close = FindClosingQuote(ahead.substr(0, kLongestCell));
+  if (close == kNone) return false;
+  const std::string_view after = SkipSpaces(ahead.substr(close + 1));
+  if (!after.empty() && after[0] != delimiter_ && after[0] != '\r' &&
+      after[0] != '\n') {
+    return false;
+  }
+  while (line_end < after.data()) {
+    const std::string_view line = lines_.Next().value();
+    line_end = line.data() + line.size();
+  }
+  rest = {after.data(), line_end};
+
+  std::string_view cell = ahead.substr(1, close - 1);
+  if (cell.find('"') != kNone) {
+    cell = unescaped_.emplace_back(
+        absl::StrReplaceAll(std::string(cell), {{"\"\"", "\""}}));
+  }
+  cells_.push_back(cell);
+  return true;
+}
+
+}  // namespace rowcall

@@ -1,0 +1,156 @@
+#include "core/formats/reader.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "core/base/status.h"
+#include "core/formats/csv.h"
+#include "core/formats/csv_sample.h"
+#include "core/formats/decode.h"
+#include "core/formats/key_lines.h"
+#include "core/formats/keys.h"
+#include "core/formats/lines.h"
+#include "core/formats/npy.h"
+#include "core/formats/npz.h"
+#include "core/formats/safetensors_table.h"
+#include "core/formats/word_vectors.h"
+
+namespace rowcall {
+namespace {
+
+using std::string_view_literals::operator""sv;
+
+using Reader = absl::StatusOr<Array> (*)(const Tensor&, const ReadOptions&);
+
+absl::StatusOr<Array> ReadUnnamedNpy(const Tensor& file,
+                                     const ReadOptions& options) {
+  RETURN_IF_ERROR(CheckNoTensorNamed(options));
+  return ReadNpy(file);
+}
+
+// Null if the file is not of a format that holds typed arrays.
+Reader FindArrayReader(std::string_view bytes, std::string_view path) {
+  if (bytes.starts_with(kNpyMagic)) return ReadUnnamedNpy;
+  if (bytes.starts_with("PK\x03\x04") || bytes.starts_with("PK\x05\x06")) {
+    return ReadNpz;
+  }
+  if (bytes.size() > 8 && bytes.substr(4, 5) == "\0\0\0\0{"sv) {
+    return ReadSafetensors;
+  }
+  // "{" can also be the first key of a vocabulary.
+  const std::string_view start = Trim(bytes.substr(0, 4096));
+  if (start.starts_with('{') &&
+      start.find("\"weight_map\"") != std::string_view::npos) {
+    return ReadShardedSafetensors;
+  }
+  if (path.ends_with(".npy")) return ReadUnnamedNpy;
+  if (path.ends_with(".npz")) return ReadNpz;
+  if (path.ends_with(".safetensors")) return ReadSafetensors;
+  if (path.ends_with(".index.json")) return ReadShardedSafetensors;
+  return nullptr;
+}
+
+// Fails, with the way out, for the files that people try and that no reader
+// here takes.
+absl::Status CheckNotForeign(std::string_view bytes,
+                             const ReadOptions& options) {
+  const auto starts = [&](std::initializer_list<std::string_view> magics) {
+    return std::ranges::any_of(magics, [&](std::string_view magic) {
+      return bytes.starts_with(magic);
+    });
+  };
+  const std::string_view path = options.path;
+  if (starts({"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46"})) {
+    return NeedsConversion("a PyTorch file", options);
+  }
+  if (starts({"PAR1\x15"}) || (starts({"PAR1"}) && bytes.ends_with("PAR1"))) {
+    return NeedsConversion("a Parquet file", options);
+  }
+  if (starts({"\x89HDF"})) return NeedsConversion("a Keras HDF5 file", options);
+  if (bytes.ends_with("\x57\xfb\x80\x8b\x24\x75\x47\xdb") ||
+      path.find(".data-00000-of-") != std::string_view::npos) {
+    return NeedsConversion("a TensorFlow checkpoint", options);
+  }
+  if (starts({"\x80\x02", "\x80\x03", "\x80\x04", "\x80\x05"})) {
+    return InvalidArgument(
+        "it is a Python pickle, which is never loaded; save the table with "
+        "numpy.save() or gensim's save_word2vec_format()");
+  }
+  if (starts({"\xba\x16\x4f\x2f"})) {
+    return InvalidArgument("it is a fastText model; use its .vec file");
+  }
+  if (starts({"BZh91AY&SY", "\xfd\x37zXZ", "\x28\xb5\x2f\xfd"})) {
+    return InvalidArgument("it is compressed, but not with gzip; unpack it");
+  }
+  if (starts({"version https://git-lfs"})) {
+    return InvalidArgument(
+        "it is a Git LFS pointer; fetch the file itself with `git lfs pull`");
+  }
+  const std::string_view text = Trim(bytes.substr(0, 64));
+  if ((path.ends_with(".json") || path.ends_with(".jsonl")) &&
+      (text.starts_with('{') || text.starts_with('[')) &&
+      FindArrayReader(bytes, path) == nullptr) {
+    return InvalidArgument(
+        "it is JSON, but no safetensors index; save it as .npy or as CSV");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Array> ReadText(const Tensor& file, const ReadOptions& options) {
+  ASSIGN_OR_RETURN(const Tensor text, DecodeText(file));
+  const bool columns_chosen = options.key_column || !options.tensor.empty();
+  if (!options.header_lines && !columns_chosen &&
+      options.delimiter.value_or(' ') == ' ' && HasWord2vecHeader(text)) {
+    return ReadWord2vec(text, options);
+  }
+  const char delimiter = FindDelimiter(text, options);
+  absl::StatusOr<Array> array =
+      delimiter == ' ' && !columns_chosen && StartsWithWords(text, options)
+          ? ReadGlove(text, options)
+          : ReadCsv(text, delimiter, options);
+  if (!array.ok() &&
+      std::ranges::count(AsText(text).substr(0, 4096), '\0') > 1) {
+    return InvalidArgument(
+        "it is neither text nor .npy, .npz, safetensors or word2vec binary");
+  }
+  return array;
+}
+
+}  // namespace
+
+absl::StatusOr<Array> ReadTableFile(const Tensor& file,
+                                    const ReadOptions& options) {
+  ASSIGN_OR_RETURN(const Tensor contents, Gunzip(file));
+  if (contents.size() == 0) return InvalidArgument("the file is empty");
+  RETURN_IF_ERROR(CheckNotForeign(AsText(contents), options));
+  const Reader reader = FindArrayReader(AsText(contents), options.path);
+  if (reader == nullptr) return ReadText(contents, options);
+
+  if (options.header_lines || options.delimiter || options.key_column) {
+    return InvalidArgument(
+        "it is not text, so --header-lines, --delimiter and --key-column do "
+        "not "
+        "apply to it");
+  }
+  ASSIGN_OR_RETURN(Array array, reader(contents, options));
+  if (array.kind == Array::Kind::kPlain) return array;
+  return InvalidArgument(
+      "it holds {}, which can be keys (--keys) but not rows",
+      array.kind == Array::Kind::kUnsigned
+          ? fmt::format("u{} values", Name(array.values.dtype()))
+          : "strings");
+}
+
+absl::StatusOr<Keys> ReadKeyFile(const Tensor& file, const ReadOptions& options,
+                                 std::optional<int64_t> rows) {
+  ASSIGN_OR_RETURN(const Tensor contents, Gunzip(file));
+  RETURN_IF_ERROR(CheckNotForeign(AsText(contents), options));
+  if (const Reader reader = FindArrayReader(AsText(contents), options.path)) {
+    ASSIGN_OR_RETURN(const Array array, reader(contents, options));
+    return KeysFromArray(array, options.key_type);
+  }
+  ASSIGN_OR_RETURN(const Tensor text, DecodeText(contents));
+  return ReadKeyLines(text, options, rows);
+}
+
+}  // namespace rowcall
