@@ -57,6 +57,10 @@ class ShardBuilder {
   virtual absl::StatusOr<std::shared_ptr<const TableShard>> Finish() = 0;
 };
 
+// Which of a table's rows a server holds: a mirrored table's as if it were the
+// only shard.
+Placement PlacementOf(const TableInfo& table, const Placement& placement);
+
 // The memory that a builder and its result will take, to within a few percent
 // for a table. For a delta it includes room for new rows once they are folded.
 int64_t EstimateTableBytes(const TableInfo& table, const Placement& placement,

@@ -1,0 +1,317 @@
+#include "core/table/shard_builder.h"
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/table/base_rows.h"
+#include "core/table/dense_slots.h"
+#include "core/table/overlay.h"
+#include "core/table/table_info.h"
+#include "core/table/table_version.h"
+
+namespace rowcall {
+namespace {
+
+// What hashing gives one shard of `total`, near enough.
+int64_t ShareOf(int64_t total, const Placement& placement) {
+  return (total + placement.layout.shards - 1) / placement.layout.shards;
+}
+
+// Checks batches, and picks out the keys that the shard holds.
+template <typename Key>
+class Builder : public ShardBuilder {
+ public:
+  Builder(TableInfo table, const Placement& placement)
+      : table_(std::move(table)),
+        placement_(placement),
+        row_bytes_(FormatOf(table_).bytes()),
+        dense_slots_(placement, table_.base_rows, table_.rows) {}
+
+  absl::Status Add(std::span<const int64_t> ids,
+                   std::span<const std::byte> rows) final {
+    return Named(Pick(ids, &rows));
+  }
+  absl::Status Add(std::span<const std::string_view> keys,
+                   std::span<const std::byte> rows) final {
+    return Named(Pick(keys, &rows));
+  }
+  absl::Status Delete(std::span<const int64_t> ids) final {
+    return Named(Pick(ids, nullptr));
+  }
+  absl::Status Delete(std::span<const std::string_view> keys) final {
+    return Named(Pick(keys, nullptr));
+  }
+
+  absl::StatusOr<std::shared_ptr<const TableShard>> Finish() final {
+    const auto shard = Build();
+    if (!shard.ok()) return Named(shard.status());
+    const int64_t rows = (*shard)->holding().rows;
+    if (dense() && rows != static_cast<int64_t>(dense_slots_.size())) {
+      return Named(InvalidArgument(
+          "this shard got {} rows where it should have {}; a dense table can "
+          "have no holes",
+          rows, dense_slots_.size()));
+    }
+    return *shard;
+  }
+
+ protected:
+  // Takes keys that the shard holds. A null row deletes.
+  virtual absl::Status Take(std::span<const Key> keys,
+                            std::span<const RowAddress> rows) = 0;
+  virtual absl::StatusOr<std::shared_ptr<const TableShard>> Build() = 0;
+
+  bool dense() const { return table_.key_type == KeyType::kDense; }
+  const TableInfo& table() const { return table_; }
+  const Placement& placement() const { return placement_; }
+  size_t row_bytes() const { return row_bytes_; }
+
+ private:
+  absl::Status Named(const absl::Status& status) const {
+    if (status.ok()) return status;
+    return Annotate(status, "table " + Quote(table_.name));
+  }
+
+  template <typename GivenKey>
+  absl::Status Pick(std::span<const GivenKey> /*keys*/,
+                    const std::span<const std::byte>* /*rows*/) {
+    return InvalidArgument("integer and string keys cannot be mixed");
+  }
+
+  absl::Status Pick(std::span<const Key> keys,
+                    const std::span<const std::byte>* rows) {
+    if (rows == nullptr && dense()) {
+      return InvalidArgument("rows cannot be deleted from a dense table");
+    }
+    if (rows != nullptr && rows->size() != keys.size() * row_bytes_) {
+      return InvalidArgument("{} bytes are not {} rows of {} bytes",
+                             rows->size(), keys.size(), row_bytes_);
+    }
+    static constexpr std::byte kEmptyRow{};
+    const RowAddress first =
+        rows == nullptr || rows->empty() ? &kEmptyRow : rows->data();
+    std::vector<Key> held_keys;
+    std::vector<RowAddress> held_rows;
+    held_keys.reserve(keys.size());
+    held_rows.reserve(keys.size());
+    for (size_t i = 0; i < keys.size(); ++i) {
+      if constexpr (std::is_same_v<Key, int64_t>) {
+        if (dense() && (keys[i] < 0 || keys[i] >= table_.rows)) {
+          return OutOfRange("id {} is not in [0, {})", keys[i], table_.rows);
+        }
+      }
+      if (!Holds(keys[i])) continue;
+      held_keys.push_back(keys[i]);
+      held_rows.push_back(rows == nullptr ? nullptr : first + i * row_bytes_);
+    }
+    return Take(held_keys, held_rows);
+  }
+
+  bool Holds(Key key) const {
+    if constexpr (std::is_same_v<Key, int64_t>) {
+      if (dense()) return dense_slots_.Find(key) != DenseSlots::kAbsent;
+    }
+    const int shards = placement_.layout.shards;
+    return shards == 1 || ShardOfHash(HashKey(key), shards) == placement_.shard;
+  }
+
+  const TableInfo table_;
+  const Placement placement_;
+  const size_t row_bytes_;
+  const DenseSlots dense_slots_;
+};
+
+template <typename Key>
+class TableBuilder final : public Builder<Key> {
+ public:
+  static absl::StatusOr<std::unique_ptr<ShardBuilder>> Create(
+      const TableInfo& table, const Placement& cluster, int64_t key_bytes) {
+    const Placement placement = PlacementOf(table, cluster);
+    auto builder = std::make_unique<TableBuilder>(table, placement);
+    builder->mirrored_ = IsMirrored(table, cluster.layout);
+    ASSIGN_OR_RETURN(
+        builder->base_,
+        BaseRows<Key>::Create(table, placement, ShareOf(table.rows, placement),
+                              ShareOf(key_bytes, placement)));
+    return builder;
+  }
+
+  using Builder<Key>::Builder;
+
+ private:
+  absl::Status Take(std::span<const Key> keys,
+                    std::span<const RowAddress> rows) override {
+    if (rows.empty()) return absl::OkStatus();
+    if (rows[0] == nullptr) return InvalidArgument("only a delta can delete");
+    std::vector<std::byte*> places(keys.size());
+    {
+      const std::scoped_lock lock(mutex_);
+      RETURN_IF_ERROR(base_->Place(keys, places.data()));
+      rows_ += std::ssize(keys);
+    }
+    const size_t bytes = this->row_bytes();
+    for (size_t begin = 0, end = 1; begin < rows.size(); begin = end++) {
+      while (end < rows.size() && rows[end] == rows[end - 1] + bytes &&
+             places[end] == places[end - 1] + bytes) {
+        ++end;
+      }
+      std::memcpy(places[begin], rows[begin], (end - begin) * bytes);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::shared_ptr<const TableShard>> Build() override {
+    return TableVersion<Key>::Create(
+        std::move(base_), this->table(), this->placement(),
+        {.name = this->table().name, .rows = rows_, .mirrored = mirrored_});
+  }
+
+  bool mirrored_ = false;
+  std::mutex mutex_;
+  std::unique_ptr<BaseRows<Key>> base_;
+  int64_t rows_ = 0;
+};
+
+template <typename Key>
+class DeltaBuilder final : public Builder<Key> {
+ public:
+  static absl::StatusOr<std::unique_ptr<ShardBuilder>> Create(
+      std::shared_ptr<const TableShard> shard, const TableInfo& table,
+      const DeltaSize& size) {
+    auto parent =
+        std::dynamic_pointer_cast<const TableVersion<Key>>(std::move(shard));
+    if (parent == nullptr || !SameKind(parent->first_table(), table)) {
+      return InvalidArgument(
+          "a delta cannot change the type, shape or base rows of a table");
+    }
+    auto builder = std::make_unique<DeltaBuilder>(table, parent->placement());
+    builder->patch_ = std::make_shared<Patch<Key>>(builder->row_bytes());
+    builder->patch_->table_rows = table.rows;
+    RETURN_IF_ERROR(builder->patch_->store.Reserve(
+        ShareOf(size.rows, parent->placement())));
+    builder->parent_ = std::move(parent);
+    return builder;
+  }
+
+  using Builder<Key>::Builder;
+
+ private:
+  static bool SameKind(const TableInfo& a, const TableInfo& b) {
+    return a.dtype == b.dtype && a.quantization == b.quantization &&
+           a.key_type == b.key_type && a.base_rows == b.base_rows &&
+           a.row_shape == b.row_shape;
+  }
+
+  absl::Status Take(std::span<const Key> keys,
+                    std::span<const RowAddress> rows) override {
+    const std::scoped_lock lock(mutex_);
+    Patch<Key>& patch = *patch_;
+    for (const RowAddress row : rows) {
+      std::byte* copy = nullptr;
+      if (row != nullptr) {
+        RETURN_IF_ERROR(patch.store.Reserve(patch.stored + 1));
+        copy = patch.store.At(patch.stored++);
+        std::memcpy(copy, row, this->row_bytes());
+      }
+      patch.rows.push_back(copy);
+    }
+    if constexpr (std::is_same_v<Key, int64_t>) {
+      patch.keys.insert(patch.keys.end(), keys.begin(), keys.end());
+    } else {
+      std::string& text = patch.text.emplace_back();
+      for (const Key key : keys) text += key;
+      patch.text_bytes += std::ssize(text);
+      const char* at = text.data();
+      for (const Key key : keys) {
+        patch.keys.emplace_back(at, key.size());
+        at += key.size();
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::shared_ptr<const TableShard>> Build() override {
+    // A builder that lingers must not keep its delta from being folded.
+    return std::exchange(parent_, nullptr)->Apply(std::move(patch_));
+  }
+
+  std::shared_ptr<const TableVersion<Key>> parent_;
+  std::mutex mutex_;
+  std::shared_ptr<Patch<Key>> patch_;
+};
+
+int64_t EstimateKeyedBytes(const TableInfo& table, int64_t rows,
+                           int64_t key_bytes) {
+  return rows * static_cast<int64_t>(FormatOf(table).bytes()) +
+         (table.key_type == KeyType::kString
+              ? KeyIndex<std::string_view>::EstimateBytes(rows, key_bytes)
+              : KeyIndex<int64_t>::EstimateBytes(rows, 0));
+}
+
+}  // namespace
+
+Placement PlacementOf(const TableInfo& table, const Placement& placement) {
+  return IsMirrored(table, placement.layout) ? Placement{} : placement;
+}
+
+absl::StatusOr<std::unique_ptr<ShardBuilder>> ShardBuilder::ForTable(
+    const TableInfo& table, const Placement& placement, int64_t key_bytes) {
+  auto builder =
+      table.key_type == KeyType::kString
+          ? TableBuilder<std::string_view>::Create(table, placement, key_bytes)
+          : TableBuilder<int64_t>::Create(table, placement, 0);
+  if (builder.ok()) return builder;
+  return Annotate(builder.status(), "table " + Quote(table.name));
+}
+
+absl::StatusOr<std::unique_ptr<ShardBuilder>> ShardBuilder::ForDelta(
+    std::shared_ptr<const TableShard> parent, const TableInfo& table,
+    const DeltaSize& size) {
+  auto builder =
+      table.key_type == KeyType::kString
+          ? DeltaBuilder<std::string_view>::Create(std::move(parent), table,
+                                                   size)
+          : DeltaBuilder<int64_t>::Create(std::move(parent), table, size);
+  if (builder.ok()) return builder;
+  return Annotate(builder.status(), "table " + Quote(table.name));
+}
+
+int64_t EstimateTableBytes(const TableInfo& table, const Placement& placement,
+                           int64_t key_bytes) {
+  const Placement own = PlacementOf(table, placement);
+  if (table.key_type != KeyType::kDense) {
+    return EstimateKeyedBytes(table, ShareOf(table.rows, own),
+                              ShareOf(key_bytes, own));
+  }
+  return static_cast<int64_t>(
+      DenseSlots(own, table.base_rows, table.rows).size() *
+      FormatOf(table).bytes());
+}
+
+int64_t EstimateDeltaBytes(const TableInfo& table, const Placement& placement,
+                           const DeltaSize& size) {
+  const Placement own = PlacementOf(table, placement);
+  const auto row_bytes = static_cast<int64_t>(FormatOf(table).bytes());
+  if (table.key_type == KeyType::kDense) {
+    // Nothing spreads a dense delta: it may all fall on this shard.
+    const int64_t rows = std::min(size.rows, ShareOf(table.rows, own) + 1);
+    const int64_t added =
+        std::min(rows, ShareOf(table.rows - table.base_rows, own));
+    return (rows + added) * row_bytes +
+           Overlay<int64_t>::EstimateBytes(rows, 0);
+  }
+  const int64_t rows = ShareOf(size.rows, own);
+  const int64_t key_bytes = ShareOf(size.key_bytes, own);
+  return rows * row_bytes + EstimateKeyedBytes(table, rows, key_bytes) +
+         Overlay<std::string_view>::EstimateBytes(
+             rows + ShareOf(size.deleted, own), key_bytes);
+}
+
+}  // namespace rowcall

@@ -1,0 +1,201 @@
+#include "core/table/table_version.h"
+
+#include <algorithm>
+#include <mutex>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "core/base/status.h"
+
+namespace rowcall {
+namespace {
+
+int64_t CountDistinct(std::vector<RowAddress>& rows) {
+  std::ranges::sort(rows);
+  return std::unique(rows.begin(), rows.end()) - rows.begin();
+}
+
+}  // namespace
+
+template <typename Key>
+struct TableVersion<Key>::Family {
+  TableInfo first_table;
+  Placement placement;
+
+  std::mutex writer_mutex;  // Also guards the family's overlays.
+  std::unique_ptr<BaseRows<Key>> base;
+  int64_t folded = 0;  // The depth that `base` has reached.
+
+  // A request thread may end a version, so this is never held for long.
+  std::mutex members_mutex;
+  std::vector<const TableVersion*> members;
+};
+
+template <typename Key>
+std::shared_ptr<const TableShard> TableVersion<Key>::Create(
+    std::unique_ptr<BaseRows<Key>> base, const TableInfo& table,
+    const Placement& placement, TableHolding holding) {
+  auto family = std::make_shared<Family>();
+  family->first_table = table;
+  family->placement = placement;
+  family->base = std::move(base);
+  return std::shared_ptr<TableVersion>(
+      new TableVersion(std::move(family), 0, nullptr, std::move(holding)));
+}
+
+template <typename Key>
+TableVersion<Key>::TableVersion(std::shared_ptr<Family> family, int64_t depth,
+                                std::shared_ptr<Overlay<Key>> overlay,
+                                TableHolding holding)
+    : family_(std::move(family)),
+      base_(family_->base->view()),
+      depth_(depth),
+      overlay_(std::move(overlay)),
+      holding_(std::move(holding)) {
+  memory_[base_.store] = family_->base->row_bytes();
+  if (base_.index) memory_[base_.index.get()] = base_.index->bytes();
+  if (overlay_) {
+    patches_ = overlay_->patches().size();
+    changes_ = overlay_->changes();
+    memory_[overlay_.get()] = overlay_->bytes();
+  }
+  holding_.bytes = 0;
+  for (const auto& [block, bytes] : memory_) holding_.bytes += bytes;
+
+  const std::scoped_lock lock(family_->members_mutex);
+  family_->members.push_back(this);
+}
+
+template <typename Key>
+TableVersion<Key>::~TableVersion() {
+  const std::scoped_lock lock(family_->members_mutex);
+  std::erase(family_->members, this);
+}
+
+template <typename Key>
+const TableInfo& TableVersion<Key>::first_table() const {
+  return family_->first_table;
+}
+
+template <typename Key>
+const Placement& TableVersion<Key>::placement() const {
+  return family_->placement;
+}
+
+template <typename Key>
+void TableVersion<Key>::CountMemory(MemoryBlocks& blocks) const {
+  // Shared blocks only grow, so the largest figure is the latest.
+  for (const auto& [block, bytes] : memory_) {
+    blocks[block] = std::max(blocks[block], bytes);
+  }
+}
+
+template <typename Key>
+template <typename AskedKey>
+void TableVersion<Key>::ResolveAny(std::span<const AskedKey> keys,
+                                   RowAddress* out) const {
+  if constexpr (std::is_same_v<AskedKey, Key>) {
+    for (size_t i = 0; i < keys.size(); i += kFindBatch) {
+      const auto batch = keys.subspan(i, std::min(kFindBatch, keys.size() - i));
+      base_.Resolve(batch, out + i);
+      if (changes_ > 0) overlay_->Override(batch, changes_, out + i);
+    }
+  } else {
+    std::fill_n(out, keys.size(), nullptr);
+  }
+}
+
+template <typename Key>
+void TableVersion<Key>::Resolve(std::span<const int64_t> ids,
+                                RowAddress* out) const {
+  ResolveAny(ids, out);
+}
+
+template <typename Key>
+void TableVersion<Key>::Resolve(std::span<const std::string_view> keys,
+                                RowAddress* out) const {
+  ResolveAny(keys, out);
+}
+
+template <typename Key>
+Patches<Key> TableVersion<Key>::Unfolded() const {
+  if (!overlay_) return {};
+  return overlay_->patches().first(patches_).last(
+      static_cast<size_t>(depth_ - family_->folded));
+}
+
+template <typename Key>
+absl::Status TableVersion<Key>::FoldCommonPatches() const {
+  auto common = Unfolded();
+  {
+    // New members need the writer lock, so what is common now stays so.
+    const std::scoped_lock lock(family_->members_mutex);
+    for (const TableVersion* member : family_->members) {
+      common = {common.begin(),
+                std::ranges::mismatch(common, member->Unfolded()).in1};
+    }
+  }
+  for (const auto& patch : common) {
+    RETURN_IF_ERROR(family_->base->Fold(*patch));
+    ++family_->folded;
+  }
+  return absl::OkStatus();
+}
+
+template <typename Key>
+absl::StatusOr<std::shared_ptr<const TableShard>> TableVersion<Key>::Settle()
+    const {
+  if (!overlay_) return this->shared_from_this();
+  const std::scoped_lock lock(family_->writer_mutex);
+  RETURN_IF_ERROR(FoldCommonPatches());
+  if (family_->folded < depth_) return this->shared_from_this();
+  return std::shared_ptr<TableVersion>(
+      new TableVersion(family_, depth_, nullptr, holding_));
+}
+
+template <typename Key>
+int64_t TableVersion<Key>::RowsGainedSince(const TableVersion& parent,
+                                           std::span<const Key> keys) const {
+  std::vector<RowAddress> before(keys.size());
+  std::vector<RowAddress> after(keys.size());
+  parent.Resolve(keys, before.data());
+  Resolve(keys, after.data());
+  std::vector<RowAddress> gained;
+  std::vector<RowAddress> lost;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (before[i] == nullptr && after[i] != nullptr) gained.push_back(after[i]);
+    if (before[i] != nullptr && after[i] == nullptr) lost.push_back(before[i]);
+  }
+  // A key may come more than once, but always with the same addresses.
+  return CountDistinct(gained) - CountDistinct(lost);
+}
+
+template <typename Key>
+absl::StatusOr<std::shared_ptr<const TableShard>> TableVersion<Key>::Apply(
+    const std::shared_ptr<const Patch<Key>>& patch) const {
+  const std::scoped_lock lock(family_->writer_mutex);
+  RETURN_IF_ERROR(FoldCommonPatches());
+
+  const auto unfolded = Unfolded();
+  size_t unfolded_changes = 0;
+  for (const auto& earlier : unfolded) unfolded_changes += earlier->keys.size();
+  // An overlay that another child has extended cannot be, and one that is
+  // mostly folded would keep its patches in memory for nothing.
+  std::shared_ptr<Overlay<Key>> overlay = overlay_;
+  if (unfolded.empty() || overlay->patches().size() != patches_ ||
+      unfolded_changes < changes_ / 2 || !overlay->HasRoomFor(*patch)) {
+    ASSIGN_OR_RETURN(overlay, Overlay<Key>::Create(unfolded, *patch));
+  }
+  overlay->Append(patch);
+
+  std::shared_ptr<TableVersion> child(
+      new TableVersion(family_, depth_ + 1, std::move(overlay), holding_));
+  child->holding_.rows += child->RowsGainedSince(*this, patch->keys);
+  return child;
+}
+
+template class TableVersion<int64_t>;
+template class TableVersion<std::string_view>;
+
+}  // namespace rowcall

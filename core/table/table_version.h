@@ -1,0 +1,82 @@
+#ifndef ROWCALL_CORE_TABLE_TABLE_VERSION_H_
+#define ROWCALL_CORE_TABLE_TABLE_VERSION_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "core/partition/partition.h"
+#include "core/table/base_rows.h"
+#include "core/table/overlay.h"
+#include "core/table/table_shard.h"
+#include "rowcall/description.h"
+
+namespace rowcall {
+
+// The TableShard that ShardBuilder makes: base rows that it shares with its
+// family, the versions that descend from one load, seen through an overlay of
+// the patches that the base lacked when this version was made.
+//
+// A patch is folded into the base only when every living version of the family
+// has it in its overlay. No reader can then depend on what the fold writes, so
+// readers take no locks.
+template <typename Key>
+class TableVersion final
+    : public TableShard,
+      public std::enable_shared_from_this<TableVersion<Key>> {
+ public:
+  // The first of a family. `holding.bytes` is filled in.
+  static std::shared_ptr<const TableShard> Create(
+      std::unique_ptr<BaseRows<Key>> base, const TableInfo& table,
+      const Placement& placement, TableHolding holding);
+
+  ~TableVersion() override;
+
+  // The version that `patch` makes of this one.
+  absl::StatusOr<std::shared_ptr<const TableShard>> Apply(
+      const std::shared_ptr<const Patch<Key>>& patch) const;
+
+  // As it was at the family's load.
+  const TableInfo& first_table() const;
+  // The whole of one shard if the table is mirrored.
+  const Placement& placement() const;
+
+  void Resolve(std::span<const int64_t> ids, RowAddress* out) const override;
+  void Resolve(std::span<const std::string_view> keys,
+               RowAddress* out) const override;
+  TableHolding holding() const override { return holding_; }
+  void CountMemory(MemoryBlocks& blocks) const override;
+  absl::StatusOr<std::shared_ptr<const TableShard>> Settle() const override;
+
+ private:
+  struct Family;
+
+  // Reads all that `overlay` has now. These need the family's writer lock.
+  TableVersion(std::shared_ptr<Family> family, int64_t depth,
+               std::shared_ptr<Overlay<Key>> overlay, TableHolding holding);
+  Patches<Key> Unfolded() const;
+  absl::Status FoldCommonPatches() const;
+
+  template <typename AskedKey>
+  void ResolveAny(std::span<const AskedKey> keys, RowAddress* out) const;
+  int64_t RowsGainedSince(const TableVersion& parent,
+                          std::span<const Key> keys) const;
+
+  const std::shared_ptr<Family> family_;
+  const typename BaseRows<Key>::View base_;
+  const int64_t depth_;  // The patches since the family's load.
+
+  const std::shared_ptr<Overlay<Key>> overlay_;  // Null once settled.
+  size_t patches_ = 0;                           // Of the overlay's.
+  uint32_t changes_ = 0;
+
+  TableHolding holding_;
+  MemoryBlocks memory_;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_TABLE_TABLE_VERSION_H_
