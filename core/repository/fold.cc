@@ -10,7 +10,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/formats/spill.h"
-#include "core/repository/key_list.h"
+#include "core/repository/delta_keys.h"
 #include "core/repository/part_reader.h"
 #include "core/table/table_info.h"
 
@@ -143,7 +143,7 @@ class FoldedRows {
   std::vector<Tensor> stores_;
 
   // A keyed table's rows: their keys, and an Origin for each.
-  KeyList keys_;
+  KeyCollector keys_;
   Spill origin_list_;
   Tensor origins_;
 };

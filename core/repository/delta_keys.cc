@@ -1,4 +1,4 @@
-#include "core/repository/key_list.h"
+#include "core/repository/delta_keys.h"
 
 #include "absl/container/flat_hash_set.h"
 #include "core/base/status.h"
@@ -18,16 +18,16 @@ std::string_view BytesAt(const Keys& keys, int64_t i) {
 
 }  // namespace
 
-absl::Status KeyList::Add(int64_t key) {
+absl::Status KeyCollector::Add(int64_t key) {
   return numbers_.AppendValues<int64_t>({&key, 1});
 }
 
-absl::Status KeyList::Add(std::string_view key) {
+absl::Status KeyCollector::Add(std::string_view key) {
   RETURN_IF_ERROR(text_.Append(key));
   return Add(text_.size());
 }
 
-absl::StatusOr<Keys> KeyList::Finish() {
+absl::StatusOr<Keys> KeyCollector::Finish() {
   Keys keys = {.type = type_};
   ASSIGN_OR_RETURN(keys.numbers,
                    numbers_.Finish(DType::kInt64, {numbers_.size() / 8}));
@@ -39,8 +39,15 @@ absl::StatusOr<Keys> ConvertKeys(const Keys& keys, const TableInfo& table) {
   const bool to_text = table.key_type == KeyType::kString;
   const KeyType type = to_text ? KeyType::kString : KeyType::kInteger;
   if (keys.type == type) return keys;
-  KeyList list(type);
+  KeyCollector list(type);
   for (int64_t i = 0; i < keys.size(); ++i) {
+    if (to_text && keys.IntegerAt(i) < 0) {
+      return InvalidArgument(
+          "its keys are strings, and the integer at position {} could spell {} "
+          "or {}; give the keys as strings, as with --key-type {}=string",
+          i, keys.IntegerAt(i), static_cast<uint64_t>(keys.IntegerAt(i)),
+          table.name);
+    }
     if (to_text) {
       RETURN_IF_ERROR(list.Add(std::to_string(keys.IntegerAt(i))));
     } else if (const auto number = ParseIntegerKey(keys.StringAt(i))) {
@@ -55,7 +62,7 @@ absl::StatusOr<Keys> ConvertKeys(const Keys& keys, const TableInfo& table) {
 }
 
 absl::StatusOr<Keys> DistinctKeys(const Keys& keys) {
-  KeyList list(keys.type);
+  KeyCollector list(keys.type);
   KeySet seen;
   for (int64_t i = 0; i < keys.size(); ++i) {
     if (!seen.insert(BytesAt(keys, i)).second) continue;

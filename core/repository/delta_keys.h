@@ -1,5 +1,5 @@
-#ifndef ROWCALL_CORE_REPOSITORY_KEY_LIST_H_
-#define ROWCALL_CORE_REPOSITORY_KEY_LIST_H_
+#ifndef ROWCALL_CORE_REPOSITORY_DELTA_KEYS_H_
+#define ROWCALL_CORE_REPOSITORY_DELTA_KEYS_H_
 
 #include <cstdint>
 #include <string_view>
@@ -12,9 +12,9 @@
 namespace rowcall {
 
 // Collects keys of one type, in a temporary file if there are many.
-class KeyList {
+class KeyCollector {
  public:
-  explicit KeyList(KeyType type) : type_(type) {}
+  explicit KeyCollector(KeyType type) : type_(type) {}
 
   absl::Status Add(int64_t key);
   absl::Status Add(std::string_view key);
@@ -40,4 +40,4 @@ absl::Status CheckDisjoint(const Keys& changed, const Keys& deleted);
 
 }  // namespace rowcall
 
-#endif  // ROWCALL_CORE_REPOSITORY_KEY_LIST_H_
+#endif  // ROWCALL_CORE_REPOSITORY_DELTA_KEYS_H_
