@@ -4,6 +4,7 @@
 #include <cmath>
 #include <memory>
 #include <numeric>
+#include <utility>
 
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -11,6 +12,16 @@
 
 namespace rowcall {
 namespace {
+
+constexpr size_t kLeastWork = 8;  // For an id, however short its row.
+
+// Removes and returns up to `count` values from the start of `values`.
+template <typename T>
+std::span<const T> Cut(std::span<const T>& values, size_t count) {
+  const std::span<const T> front = values.first(std::min(count, values.size()));
+  values = values.subspan(front.size());
+  return front;
+}
 
 bool Pools(Operation operation) {
   return operation == Operation::kSum || operation == Operation::kMax;
@@ -22,9 +33,10 @@ absl::Status CheckRuns(const ShardQuery& query, const TableInfo& table) {
   }
   const size_t covered =
       std::accumulate(query.lengths.begin(), query.lengths.end(), size_t{0});
-  if (covered != query.ids.size() || query.lengths.size() > covered) {
-    return InvalidArgument("{} runs cover {} of {} ids", query.lengths.size(),
-                           covered, query.ids.size());
+  if (covered != query.ids.size() ||
+      std::ranges::count(query.lengths, 0U) > 0) {
+    return InvalidArgument("{} runs cover {} of {} ids, or one is empty",
+                           query.lengths.size(), covered, query.ids.size());
   }
   size_t factors = 0;
   if (!Pools(query.operation)) {
@@ -81,9 +93,36 @@ size_t AnswerBytes(const TableInfo& table, const ShardQuery& query) {
   return values * SizeOf(slice.format.accumulator());
 }
 
-absl::StatusOr<size_t> CheckShardQueries(std::span<const ShardQuery> queries,
-                                         const ModelInfo& model,
-                                         const Limits& limits) {
+size_t WorkOf(const TableInfo& table, const ShardQuery& query) {
+  const size_t answer = AnswerBytes(table, query);
+  if (query.operation == Operation::kGather)
+    return std::max(answer, query.ids.size() * kLeastWork);
+  // Reading a row costs far less than sending one.
+  return answer +
+         query.ids.size() * std::max(FormatOf(table).bytes() / 16, kLeastWork);
+}
+
+ShardQuery TakeFront(const TableInfo& table, size_t work, ShardQuery& query) {
+  ShardQuery front = query;
+  size_t ids = query.ids.size();
+  size_t runs = query.lengths.size();
+  if (const size_t whole = WorkOf(table, query); whole > work) {
+    ids = std::max<size_t>(1, ids * work / whole);
+    if (query.operation != Operation::kGather) {
+      const size_t wanted = std::exchange(ids, 0);
+      for (runs = 0; ids < wanted; ++runs) ids += query.lengths[runs];
+    }
+  }
+  const size_t factors =
+      Pools(query.operation) ? ids : runs * SliceOf(table, query).width();
+  front.ids = {Cut(query.ids.integers, ids), Cut(query.ids.strings, ids)};
+  front.lengths = Cut(query.lengths, runs);
+  front.factors = Cut(query.factors, factors);
+  return front;
+}
+
+absl::Status CheckShardQueries(std::span<const ShardQuery> queries,
+                               const ModelInfo& model, const Limits& limits) {
   int64_t ids = 0;
   int64_t bytes = 0;
   for (const ShardQuery& query : queries) {
@@ -110,7 +149,7 @@ absl::StatusOr<size_t> CheckShardQueries(std::span<const ShardQuery> queries,
     }
     if (!status.ok()) return Annotate(status, "table " + Quote(table.name));
   }
-  return bytes;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<uint32_t>> Execute(const ShardQuery& query,

@@ -46,11 +46,17 @@ RowSlice SliceOf(const TableInfo& table, const ShardQuery& query);
 // The size of the answer to a valid query.
 size_t AnswerBytes(const TableInfo& table, const ShardQuery& query);
 
-// Checks queries that came over the network, and returns the size of their
-// answers together.
-absl::StatusOr<size_t> CheckShardQueries(std::span<const ShardQuery> queries,
-                                         const ModelInfo& model,
-                                         const Limits& limits);
+// The cost of a valid query, in bytes: its answer, and a share of the rows that
+// it reads.
+size_t WorkOf(const TableInfo& table, const ShardQuery& query);
+
+// Splits off the start of a valid query: about `work`, but at least one row or
+// run. The answers to the two, end to end, are the answer to the whole.
+ShardQuery TakeFront(const TableInfo& table, size_t work, ShardQuery& query);
+
+// Checks queries that came over the network.
+absl::Status CheckShardQueries(std::span<const ShardQuery> queries,
+                               const ModelInfo& model, const Limits& limits);
 
 // Writes a valid query's answer to `out`, and returns the positions of the keys
 // that the table lacks. Fails if it names a dense row of another shard.

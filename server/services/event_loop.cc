@@ -1,0 +1,64 @@
+#include "server/services/event_loop.h"
+
+#include <utility>
+
+namespace rowcall {
+
+EventLoop::EventLoop(std::unique_ptr<grpc::ServerCompletionQueue> queue)
+    : queue_(std::move(queue)) {}
+
+void EventLoop::Add(std::unique_ptr<Handler> handler) {
+  Handler& added = *handler;
+  added.place_ = handlers_.insert(handlers_.end(), std::move(handler));
+  added.Listen();
+}
+
+void EventLoop::Start() {
+  thread_ = std::thread([this] { Run(); });
+}
+
+void EventLoop::Join() {
+  if (thread_.joinable()) thread_.join();
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(shut_down_, true)) return;
+  queue_->Shutdown();
+  void* event = nullptr;
+  bool ok = false;
+  while (queue_->Next(&event, &ok)) {
+  }
+}
+
+void EventLoop::Nudge() {
+  const std::scoped_lock lock(mutex_);
+  if (shut_down_ || std::exchange(nudged_, true)) return;
+  alarm_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), this);
+}
+
+void EventLoop::Run() {
+  constexpr std::chrono::milliseconds kTick{100};
+  Clock::time_point next_tick;
+  void* event = nullptr;
+  bool ok = false;
+  while (!handlers_.empty()) {
+    if (queue_->AsyncNext(&event, &ok,
+                          gpr_time_from_millis(kTick.count(), GPR_TIMESPAN)) ==
+        grpc::CompletionQueue::GOT_EVENT) {
+      if (event == this) {
+        const std::scoped_lock lock(mutex_);
+        nudged_ = false;
+        next_tick = {};
+      } else {
+        const auto& tag = *static_cast<const Handler::Tag*>(event);
+        Handler& handler = *tag.handler;
+        tag.handle(ok);
+        if (--handler.pending_ == 0) handlers_.erase(handler.place_);
+      }
+    }
+    if (const Clock::time_point now = Clock::now(); now >= next_tick) {
+      next_tick = now + kTick;
+      for (const auto& handler : handlers_) handler->Tick(now);
+    }
+  }
+}
+
+}  // namespace rowcall

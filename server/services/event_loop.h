@@ -1,0 +1,87 @@
+#ifndef ROWCALL_SERVER_SERVICES_EVENT_LOOP_H_
+#define ROWCALL_SERVER_SERVICES_EVENT_LOOP_H_
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "core/base/clock.h"
+#include "grpcpp/alarm.h"
+#include "grpcpp/completion_queue.h"
+
+namespace rowcall {
+
+class EventLoop;
+
+// One RPC, from before it arrives until gRPC is done with it. Its events all
+// run on its loop's thread, which destroys it when none is pending.
+class Handler {
+ public:
+  virtual ~Handler() = default;
+
+  // Asks gRPC for the RPC.
+  virtual void Listen() = 0;
+
+  // Called ten times a second, and after EventLoop::Nudge().
+  virtual void Tick(Clock::time_point now) = 0;
+
+ protected:
+  // What gRPC hands back when an operation ends.
+  struct Tag {
+    Handler* handler;
+    std::function<void(bool ok)> handle;
+  };
+
+  // Counts an operation as pending, and returns its tag.
+  void* Begin(Tag& tag) {
+    ++pending_;
+    return &tag;
+  }
+
+ private:
+  friend class EventLoop;
+
+  int pending_ = 0;
+  std::list<std::unique_ptr<Handler>>::iterator place_;
+};
+
+// A completion queue, its thread and its handlers.
+class EventLoop {
+ public:
+  explicit EventLoop(std::unique_ptr<grpc::ServerCompletionQueue> queue);
+
+  ~EventLoop() { Join(); }
+
+  grpc::ServerCompletionQueue* queue() { return queue_.get(); }
+
+  // Before Start(), or on the loop's thread.
+  void Add(std::unique_ptr<Handler> handler);
+
+  void Start();
+
+  // Waits for the handlers, which end once the gRPC server has shut down, and
+  // drains the queue.
+  void Join();
+
+  // Has the handlers tick now. Thread-safe.
+  void Nudge();
+
+ private:
+  void Run();
+
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::list<std::unique_ptr<Handler>> handlers_;
+
+  std::mutex mutex_;  // Guards the next three.
+  grpc::Alarm alarm_;
+  bool nudged_ = false;
+  bool shut_down_ = false;
+
+  std::thread thread_;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_SERVER_SERVICES_EVENT_LOOP_H_
