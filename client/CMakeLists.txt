@@ -23,3 +23,10 @@ rowcall_library(
   FOLDERS public_client
   PUBLIC rowcall_router
   PRIVATE rowcall_services)
+
+rowcall_sources(cli_sources cli)
+rowcall_program(
+  rowcall
+  SOURCES cli/main.cc ${cli_sources}
+  LIBRARIES rowcall_flags rowcall_public_client rowcall_standard_messages gRPC::grpc++
+            nlohmann_json::nlohmann_json spdlog::spdlog)

@@ -17,6 +17,14 @@ void AddTableFlags(CommandLine& line, TableFlags* tables) {
   line.Add("--parts-strategy", "mod|div",
            StrategyChoice(&tables->parts_strategy),
            "How the rows of tables in parts were split");
+  line.Add("--header-lines", "NAME=COUNT", Texts(&tables->header_lines),
+           "How many lines come before a text file's rows");
+  line.Add("--delimiter", "NAME=WHICH", Texts(&tables->delimiters),
+           "What separates its cells: comma, semicolon, tab, pipe or space");
+  line.Add("--key-column", "NAME=COLUMN|none", Texts(&tables->key_columns),
+           "Which of its columns has the keys");
+  line.Add("--key-type", "NAME=integer|string", Texts(&tables->key_types),
+           "What its keys are");
 }
 
 void AddSourceFlags(CommandLine& line, TableFlags* tables,
@@ -31,10 +39,16 @@ absl::Status CheckSource(const TableFlags& tables,
   if (!tables.tables.empty() && !repository.empty()) {
     return UsageError("give --table or --repository, not both");
   }
-  if (tables.tables.empty() &&
-      (!tables.keys.empty() || !tables.packed.empty() ||
-       tables.parts_strategy.has_value())) {
-    return UsageError("--keys, --packed and --parts-strategy need a --table");
+  if (!tables.tables.empty()) return absl::OkStatus();
+  for (const auto& [flag, absent] :
+       {std::pair{"--keys", tables.keys.empty()},
+        {"--packed", tables.packed.empty()},
+        {"--parts-strategy", !tables.parts_strategy.has_value()},
+        {"--header-lines", tables.header_lines.empty()},
+        {"--delimiter", tables.delimiters.empty()},
+        {"--key-column", tables.key_columns.empty()},
+        {"--key-type", tables.key_types.empty()}}) {
+    if (!absent) return UsageError("{} needs a --table", flag);
   }
   return absl::OkStatus();
 }

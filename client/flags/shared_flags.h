@@ -24,7 +24,7 @@ Value StrategyChoice(T* target) {
   return Choice(target, {{"mod", Strategy::kMod}, {"div", Strategy::kDiv}});
 }
 
-// --table, --keys, --packed and --parts-strategy.
+// --table, --keys and the flags that say how to read their files.
 void AddTableFlags(CommandLine& line, TableFlags* tables);
 
 // SOURCE: the table flags and --repository.

@@ -1,0 +1,41 @@
+#include "client/cli/client_flags.h"
+
+#include "client/flags/program.h"
+#include "client/flags/shared_flags.h"
+#include "core/lookup/local_engine.h"
+#include "core/table/snapshot.h"
+
+namespace rowcall::cli {
+
+ClientFlags::ClientFlags(flags::CommandLine& line) : line_(line) {
+  flags::AddTargetFlags(line, &remote_.targets, &remote_.credentials);
+  line.Group("Cluster");
+  line.Add("--timeout", "DURATION", flags::Duration(&remote_.describe_timeout),
+           "How long to wait for the answer");
+  flags::AddSourceFlags(line, &tables_, &repository_);
+  flags::AddLimitFlags(line, &limits_);
+}
+
+absl::StatusOr<std::unique_ptr<Client>> ClientFlags::Open() const {
+  RETURN_IF_ERROR(flags::CheckSource(tables_, repository_));
+  if (!line_.Has("--table") && !line_.Has("--repository")) {
+    if (line_.Has("--max-ids") || line_.Has("--max-reply-bytes")) {
+      return flags::UsageError(
+          "--max-ids and --max-reply-bytes need --table or --repository; a "
+          "cluster's limits are set on its servers");
+    }
+    return PublicClient::Create(remote_);
+  }
+  if (line_.Has("--target")) {
+    return flags::UsageError(
+        "give --target to ask a cluster, or --table or --repository to read "
+        "files, not both");
+  }
+  if (tables_.tables.empty())
+    return Engine::FromRepository(repository_, limits_);
+  ASSIGN_OR_RETURN(const auto tables, ReadTables(tables_));
+  ASSIGN_OR_RETURN(auto snapshot, LoadSnapshot(tables, Placement()));
+  return MakeEngine({std::move(snapshot)}, limits_);
+}
+
+}  // namespace rowcall::cli

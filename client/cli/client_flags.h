@@ -1,0 +1,37 @@
+#ifndef ROWCALL_CLIENT_CLI_CLIENT_FLAGS_H_
+#define ROWCALL_CLIENT_CLI_CLIENT_FLAGS_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "client/flags/command_line.h"
+#include "client/public_client/public_client.h"
+#include "core/formats/source.h"
+#include "rowcall/lookup.h"
+
+namespace rowcall::cli {
+
+// `--target ... | SOURCE`: a cluster to ask, or tables to load in this process.
+class ClientFlags {
+ public:
+  explicit ClientFlags(flags::CommandLine& line);
+  ClientFlags(const ClientFlags&) = delete;
+  ClientFlags& operator=(const ClientFlags&) = delete;
+
+  // After parsing.
+  absl::StatusOr<std::unique_ptr<Client>> Open() const;
+  absl::Duration timeout() const { return remote_.describe_timeout; }
+
+ private:
+  const flags::CommandLine& line_;
+  PublicClient::Options remote_;
+  TableFlags tables_;
+  std::string repository_;
+  Limits limits_;
+};
+
+}  // namespace rowcall::cli
+
+#endif  // ROWCALL_CLIENT_CLI_CLIENT_FLAGS_H_

@@ -1,0 +1,20 @@
+// The subcommands of `rowcall`, one file each. main.cc lists them.
+
+#ifndef ROWCALL_CLIENT_CLI_COMMANDS_H_
+#define ROWCALL_CLIENT_CLI_COMMANDS_H_
+
+#include "absl/status/status.h"
+#include "client/flags/command_line.h"
+
+namespace rowcall::cli {
+
+// Each adds its flags to `line`, parses it and does the work.
+absl::Status RunUp(flags::CommandLine& line);
+absl::Status RunLookup(flags::CommandLine& line);
+absl::Status RunDescribe(flags::CommandLine& line);
+absl::Status RunHealth(flags::CommandLine& line);
+absl::Status RunCreate(flags::CommandLine& line);
+
+}  // namespace rowcall::cli
+
+#endif  // ROWCALL_CLIENT_CLI_COMMANDS_H_

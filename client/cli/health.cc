@@ -1,0 +1,71 @@
+// rowcall health: the standard gRPC health check, for probes and scripts.
+
+#include "absl/time/clock.h"
+#include "client/cli/commands.h"
+#include "client/flags/program.h"
+#include "client/flags/shared_flags.h"
+#include "client/wire/channel.h"
+#include "grpc/health/v1/health.pb.h"
+#include "grpcpp/channel.h"
+#include "grpcpp/generic/generic_stub.h"
+#include "grpcpp/impl/codegen/proto_utils.h"
+
+namespace rowcall::cli {
+namespace {
+
+using grpc::health::v1::HealthCheckRequest;
+using grpc::health::v1::HealthCheckResponse;
+
+absl::Status Check(const Dialer& dialer, const std::string& target, bool live,
+                   absl::Time deadline) {
+  HealthCheckRequest request;
+  request.set_service(live ? "liveness" : "");
+  HealthCheckResponse response;
+  grpc::Status status;
+  grpc::CompletionQueue queue;
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(deadline));
+
+  grpc::TemplatedGenericStub<HealthCheckRequest, HealthCheckResponse> stub(
+      dialer.Dial(target, target));
+  const auto call = stub.PrepareUnaryCall(
+      &context, "/grpc.health.v1.Health/Check", request, &queue);
+  call->StartCall();
+  call->Finish(&response, &status, &response);
+  void* tag = nullptr;
+  bool ok = false;
+  queue.Next(&tag, &ok);
+
+  if (!status.ok()) {
+    return {static_cast<absl::StatusCode>(status.error_code()),
+            status.error_message()};
+  }
+  if (response.status() == HealthCheckResponse::SERVING)
+    return absl::OkStatus();
+  return Unavailable("NOT_SERVING; `rowcall describe` may say why");
+}
+
+}  // namespace
+
+absl::Status RunHealth(flags::CommandLine& line) {
+  bool live = false;
+  absl::Duration timeout = absl::Seconds(5);
+  std::vector<std::string> targets;
+  Credentials credentials;
+  line.Add("--live", &live,
+           "Ask only whether the process is alive, as it is while it loads");
+  line.Add("--timeout", "DURATION", flags::Duration(&timeout),
+           "How long to wait for each answer");
+  flags::AddTargetFlags(line, &targets, &credentials);
+  RETURN_IF_ERROR(line.Parse());
+
+  ASSIGN_OR_RETURN(const Dialer dialer, Dialer::Create(credentials));
+  for (const std::string& target : targets) {
+    RETURN_IF_ERROR(
+        Annotate(Check(dialer, target, live, absl::Now() + timeout), target));
+    flags::Print(target + ": SERVING\n");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace rowcall::cli

@@ -1,0 +1,34 @@
+// The lists that `rowcall lookup` takes: `3,1,4`, JSON of any rank, or either
+// from `@FILE` (`@-` is stdin), where line breaks separate as commas do.
+
+#ifndef ROWCALL_CLIENT_CLI_LISTS_H_
+#define ROWCALL_CLIENT_CLI_LISTS_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "rowcall/tensor.h"
+
+namespace rowcall::cli {
+
+struct List {
+  Dims shape;                      // Empty for a lone item.
+  std::vector<std::string> items;  // As text, in row-major order.
+  bool all_json_integers = true;
+  std::string json_float;  // The first JSON number that is not an integer.
+};
+
+absl::StatusOr<List> ParseList(std::string_view text);
+
+absl::StatusOr<std::vector<int64_t>> ToIntegers(const List& list);
+absl::StatusOr<std::vector<float>> ToFloats(const List& list);
+
+// NaN and the infinities too, which are for the lookup to judge.
+absl::StatusOr<double> ParseDouble(std::string_view text);
+
+}  // namespace rowcall::cli
+
+#endif  // ROWCALL_CLIENT_CLI_LISTS_H_

@@ -1,0 +1,221 @@
+#include "client/cli/query_flags.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "client/flags/program.h"
+#include "core/base/text.h"
+
+namespace rowcall::cli {
+namespace {
+
+using flags::UsageError;
+using flags::Value;
+
+Value Integers(std::optional<std::vector<int64_t>>* target) {
+  return {[=](std::string_view text) -> absl::Status {
+    ASSIGN_OR_RETURN(const List list, ParseList(text));
+    ASSIGN_OR_RETURN(*target, ToIntegers(list));
+    return absl::OkStatus();
+  }};
+}
+
+Value Floats(std::optional<std::vector<float>>* target, Dims* shape = nullptr) {
+  return {[=](std::string_view text) -> absl::Status {
+    ASSIGN_OR_RETURN(const List list, ParseList(text));
+    ASSIGN_OR_RETURN(*target, ToFloats(list));
+    if (shape != nullptr) *shape = list.shape;
+    return absl::OkStatus();
+  }};
+}
+
+template <typename T>
+Value AnyDouble(T* target) {
+  return {[=](std::string_view text) -> absl::Status {
+    ASSIGN_OR_RETURN(*target, ParseDouble(text));
+    return absl::OkStatus();
+  }};
+}
+
+Value Ids(List* target) {
+  return {[=](std::string_view text) -> absl::Status {
+    ASSIGN_OR_RETURN(*target, ParseList(text));
+    if (target->json_float.empty()) return absl::OkStatus();
+    return InvalidArgument(
+        "{} is not an id; ids are strings, or integers from -2^63 to 2^64-1",
+        target->json_float);
+  }};
+}
+
+// A key as it stands, or as a JSON string.
+Value OneId(std::optional<Id>* target) {
+  return {[=](std::string_view text) -> absl::Status {
+    *target = std::string(text);
+    if (!text.starts_with('"')) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const List list, ParseList(text));
+    *target = list.items.front();
+    return absl::OkStatus();
+  }};
+}
+
+Value ColumnRange(std::optional<Columns>* target) {
+  return {[=](std::string_view text) {
+    std::string commas(text);
+    std::ranges::replace(commas, ':', ',');
+    std::optional<std::vector<int64_t>> ends;
+    if (!Integers(&ends).set(commas).ok() || ends->size() != 2) {
+      return InvalidArgument("{} is not a range such as 0:16", Quote(text));
+    }
+    *target = Columns{ends->front(), ends->back()};
+    return absl::OkStatus();
+  }};
+}
+
+Value DTypeChoice(std::optional<DType>* target) {
+  std::vector<std::pair<std::string_view, DType>> choices;
+  for (int i = 0; i <= static_cast<int>(DType::kBool); ++i) {
+    choices.emplace_back(Name(static_cast<DType>(i)), static_cast<DType>(i));
+  }
+  return flags::Choice(target, std::move(choices));
+}
+
+absl::Status DecodeHex(std::string& key) {
+  if (key.size() % 2 != 0 || !std::ranges::all_of(key, absl::ascii_isxdigit)) {
+    return UsageError("--hex-keys: {} is not pairs of hex digits", Quote(key));
+  }
+  key = absl::HexStringToBytes(key);
+  return absl::OkStatus();
+}
+
+// How many runs of the last axis there are.
+int64_t LeadingSize(const Dims& shape) {
+  return std::accumulate(shape.begin(), shape.end() - 1, uint64_t{1},
+                         std::multiplies<>());
+}
+
+}  // namespace
+
+QueryFlags::QueryFlags(flags::CommandLine& line) {
+  line.Group("Ids");
+  line.Add("TABLE", flags::Text(&query_.table), "The table to read");
+  line.Add("IDS", Ids(&id_list_),
+           R"(A list: 3,1,4, or JSON such as [[0,1],[1,0]] or ["cat","dog"], )"
+           "or @FILE, or @- for stdin");
+  line.Add("--shape", "LIST", Integers(&shape_), "Give the ids this shape");
+  line.Add("--hex-keys", &hex_keys_, "Every key is given as hex digits");
+  line.Add("--on-missing", "WHAT",
+           flags::Choice(&query_.on_missing, {{"error", OnMissing::kError},
+                                              {"zeros", OnMissing::kZeros},
+                                              {"default", OnMissing::kDefault},
+                                              {"skip", OnMissing::kSkip}}),
+           "For an id that the table lacks: error, zeros, default or skip");
+  line.Add("--default-id", "ID", OneId(&query_.default_id),
+           "The row for --on-missing default");
+  line.Add("--padding-id", "ID", OneId(&query_.padding_id),
+           "An id to leave out of bags");
+  AddBagFlags(line);
+  AddRowFlags(line);
+}
+
+void QueryFlags::AddBagFlags(flags::CommandLine& line) {
+  line.Group("Bags");
+  line.Add("--combiner", "HOW",
+           flags::Choice(&query_.combiner, {{"sum", Combiner::kSum},
+                                            {"mean", Combiner::kMean},
+                                            {"sqrtn", Combiner::kSqrtN},
+                                            {"max", Combiner::kMax}}),
+           "Pool each bag, by default the ids' last axis: sum, mean, sqrtn or "
+           "max");
+  line.Add("--lengths", "LIST", Integers(&lengths_), "The size of each bag");
+  line.Add("--offsets", "LIST", Integers(&offsets_),
+           "Where each bag starts, then the number of ids");
+  line.Add("--indices", "LIST", Integers(&indices_),
+           "The index of each id in a sparse COO tensor");
+  line.Add("--dense-shape", "LIST", Integers(&dense_shape_),
+           "That tensor's shape");
+  line.Add("--weights", "LIST", Floats(&weights_), "One for each id");
+  line.Add("--empty-bag-id", "ID", OneId(&query_.empty_bag_id),
+           "The row for an empty bag");
+}
+
+void QueryFlags::AddRowFlags(flags::CommandLine& line) {
+  line.Group("Rows");
+  line.Add("--columns", "BEGIN:END", ColumnRange(&query_.columns),
+           "Take this range of each row's last axis");
+  line.Add("--max-norm", "X", AnyDouble(&query_.max_norm),
+           "Scale down the rows whose norm is larger");
+  line.Add("--norm-type", "P", AnyDouble(&query_.norm_type),
+           "The p of that norm (default 2)");
+  line.Add("--score-against", "LIST", Floats(&vectors_, &vectors_shape_),
+           "Score the rows of ids [..., K] against vectors [..., D]");
+  line.Add("--metric", "HOW",
+           flags::Choice(&query_.metric,
+                         {{"dot", Metric::kDot}, {"cosine", Metric::kCosine}}),
+           "How to score: dot or cosine");
+  line.Add("--dtype", "TYPE", DTypeChoice(&query_.dtype),
+           "The result's type, such as float32");
+}
+
+absl::StatusOr<Query> QueryFlags::Build() {
+  RETURN_IF_ERROR(BuildIds());
+  if (indices_.has_value() != dense_shape_.has_value()) {
+    return UsageError("--indices and --dense-shape go together");
+  }
+  if (indices_) {
+    query_.sparse = {*indices_, {dense_shape_->begin(), dense_shape_->end()}};
+  }
+  if (lengths_) query_.lengths = *lengths_;
+  if (offsets_) query_.offsets = *offsets_;
+  if (weights_) query_.weights = *weights_;
+  if (vectors_) query_.score_against = *vectors_;
+  RETURN_IF_ERROR(CheckVectors());
+  return query_;
+}
+
+absl::Status QueryFlags::BuildIds() {
+  if (hex_keys_) {
+    for (std::string& key : id_list_.items) RETURN_IF_ERROR(DecodeHex(key));
+    for (std::optional<Id>* id :
+         {&query_.default_id, &query_.padding_id, &query_.empty_bag_id}) {
+      if (*id) RETURN_IF_ERROR(DecodeHex(std::get<std::string>(**id)));
+    }
+  }
+  // Anything else goes as text, which the table reads as its kind of key.
+  if (id_list_.all_json_integers && !hex_keys_) {
+    for (const std::string& id : id_list_.items) {
+      ids_.push_back(*ParseIntegerKey(id));
+    }
+  } else {
+    keys_.assign(id_list_.items.begin(), id_list_.items.end());
+  }
+  query_.ids = ids_;
+  query_.keys = keys_;
+
+  query_.shape = id_list_.shape;
+  // A lone id is a scalar, except where an axis is needed.
+  if (id_list_.shape.empty() &&
+      (query_.combiner != Combiner::kNone || vectors_)) {
+    query_.shape = Dims{1};
+  }
+  if (shape_) query_.shape = Dims(shape_->begin(), shape_->end());
+  return absl::OkStatus();
+}
+
+// A query carries its vectors flat, so only here can [4, 2] be told from
+// [2, 4].
+absl::Status QueryFlags::CheckVectors() const {
+  if (vectors_shape_.size() < 2 || query_.shape->empty() ||
+      LeadingSize(vectors_shape_) == LeadingSize(*query_.shape)) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument(
+      "table {}: score_against has shape {} but the ids {}; only the last axis "
+      "may differ",
+      Quote(query_.table), FormatShape(vectors_shape_),
+      FormatShape(*query_.shape));
+}
+
+}  // namespace rowcall::cli

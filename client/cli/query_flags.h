@@ -1,0 +1,52 @@
+#ifndef ROWCALL_CLIENT_CLI_QUERY_FLAGS_H_
+#define ROWCALL_CLIENT_CLI_QUERY_FLAGS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cli/lists.h"
+#include "client/flags/command_line.h"
+#include "rowcall/lookup.h"
+
+namespace rowcall::cli {
+
+// TABLE, IDS and a flag for each other field of a query.
+class QueryFlags {
+ public:
+  explicit QueryFlags(flags::CommandLine& line);
+  QueryFlags(const QueryFlags&) = delete;
+  QueryFlags& operator=(const QueryFlags&) = delete;
+
+  // Call once, after parsing. The query borrows from this object.
+  absl::StatusOr<Query> Build();
+
+ private:
+  void AddBagFlags(flags::CommandLine& line);
+  void AddRowFlags(flags::CommandLine& line);
+  absl::Status BuildIds();
+  absl::Status CheckVectors() const;
+
+  Query query_;
+  bool hex_keys_ = false;
+
+  // What the query's spans point to.
+  List id_list_;
+  std::vector<int64_t> ids_;
+  std::vector<std::string_view> keys_;
+  std::optional<std::vector<int64_t>> shape_;
+  std::optional<std::vector<int64_t>> lengths_;
+  std::optional<std::vector<int64_t>> offsets_;
+  std::optional<std::vector<int64_t>> indices_;
+  std::optional<std::vector<int64_t>> dense_shape_;
+  std::optional<std::vector<float>> weights_;
+  std::optional<std::vector<float>> vectors_;
+  Dims vectors_shape_;
+};
+
+}  // namespace rowcall::cli
+
+#endif  // ROWCALL_CLIENT_CLI_QUERY_FLAGS_H_
