@@ -1,0 +1,139 @@
+"""Sends one message to one address with gRPC, and turns a failure into an exception."""
+
+import asyncio
+import ctypes
+import os
+import weakref
+from typing import Any, NamedTuple
+
+import grpc
+
+from . import _credentials
+from ._credentials import Credentials
+from ._errors import BY_STATUS, Error
+
+_METHODS = "Lookup", "Describe"
+
+_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    # Without a pool of its own, a new channel inherits an old one's connection and back-off.
+    ("grpc.use_local_subchannel_pool", 1),
+    # A DNS name stands for all its addresses.
+    ("grpc.lb_policy_name", "round_robin"),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    # Despite its name, the time allowed for connecting.
+    ("grpc.min_reconnect_backoff_ms", 3000),
+    # Pings during a call tell a frozen or unreachable server from a slow one.
+    ("grpc.keepalive_time_ms", 2000),
+    ("grpc.keepalive_timeout_ms", 3000),
+    ("grpc.http2.ping_timeout_ms", 3000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+
+
+class Call(NamedTuple):
+    address: str
+    method: str
+    message: bytes
+    timeout: float
+    delay: float  # To wait first.
+
+
+class _Link(NamedTuple):
+    channel: Any
+    methods: dict[str, Any]
+    metadata: tuple[tuple[str, str], ...]
+    made_for: object
+
+
+class _Process:
+    """What a forked child has to know about gRPC in its parent."""
+
+    def __init__(self) -> None:
+        self.started_grpc = False
+        self.inherited_grpc = False
+        self.channels: weakref.WeakSet[Channels] = weakref.WeakSet()
+
+    def after_fork(self) -> None:
+        self.inherited_grpc = self.started_grpc
+        for channels in self.channels:
+            # Destroying the parent's channels here can hang, even at exit, so leak them.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(channels.links))
+            channels.links = {}
+
+
+class Channels:
+    """A channel for each address, opened on first use. Thread-safe."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self.links: dict[str, _Link] = {}
+        process.channels.add(self)
+
+    def call(self, call: Call) -> bytes:
+        link = self._link(call.address, grpc, None)
+        try:
+            reply: bytes = link.methods[call.method](
+                call.message, timeout=call.timeout, metadata=link.metadata
+            )
+        except grpc.RpcError as error:
+            raise _translate(error) from None
+        return reply
+
+    async def call_async(self, call: Call) -> bytes:
+        link = self._link(call.address, grpc.aio, asyncio.get_running_loop())
+        try:
+            reply: bytes = await link.methods[call.method](
+                call.message, timeout=call.timeout, metadata=link.metadata
+            )
+        except grpc.RpcError as error:
+            raise _translate(error) from None
+        return reply
+
+    def detach(self) -> list[Any]:
+        """Gives up the open channels, for the caller to close."""
+        links, self.links = self.links, {}
+        return [link.channel for link in links.values()]
+
+    def _link(self, address: str, api: Any, loop: object) -> _Link:
+        link = self.links.get(address)
+        try:
+            needed_for = loop, _credentials.file_stamps(self._credentials)
+        except OSError:
+            if link is None:
+                raise
+            return link  # A file is being replaced.
+        if link is None or link.made_for != needed_for:
+            # A channel that is replaced closes once the calls on it have let go of it.
+            link = self.links[address] = self._open(address, api, needed_for)
+        return link
+
+    def _open(self, address: str, api: Any, made_for: object) -> _Link:
+        process.started_grpc = True
+        metadata = _credentials.call_metadata(self._credentials)
+        options: list[tuple[str, int | str]] = list(_OPTIONS)
+        if name := self._credentials.tls_server_name:
+            options.append(("grpc.ssl_target_name_override", name))
+        # With a scheme, a host called "unix" or "dns" is still a host.
+        target = f"dns:///{address}"
+        if tls := _credentials.channel_credentials(self._credentials):
+            channel = api.secure_channel(target, tls, options)
+        else:
+            channel = api.insecure_channel(target, options)
+        methods = {m: channel.unary_unary(f"/rowcall.v1.EmbeddingService/{m}") for m in _METHODS}
+        return _Link(channel, methods, metadata, made_for)
+
+
+def _translate(error: Any) -> Error:
+    status, details = error.code().name, error.details()
+    if status in BY_STATUS:
+        return BY_STATUS[status](details)
+    return Error(f"{status}: {details}")
+
+
+process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=process.after_fork)

@@ -1,0 +1,293 @@
+"""The blocking client and the asyncio client."""
+
+from __future__ import annotations
+
+import asyncio
+import numbers
+import re
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from . import _relay, _snapshot
+from ._channels import Call, Channels, process
+from ._credentials import Credentials
+from ._description import Description
+from ._dtypes import Array
+from ._errors import Error, InvalidArgumentError
+from ._messages import Header
+from ._query import Ids, Query, QueryFields, prepare
+from ._reply import Label, Reply
+from ._session import Deadline, Session, Steps, T
+from ._snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class _BaseClient:
+    def __init__(
+        self,
+        target: str | Sequence[str] = "127.0.0.1:7400",
+        *,
+        model: str | None = None,
+        timeout: float = 10.0,
+        credentials: Credentials | None = None,
+    ) -> None:
+        """Connects on first use.
+
+        Args:
+            target: HOST:PORT of any server of the cluster. Several, in a list or between commas,
+                are tried in turn when one is unavailable.
+            model: Needless where only one is served.
+            timeout: The default for each call, in seconds, retries included.
+            credentials: For TLS and a token.
+        """
+        if not isinstance(model, str | None):
+            raise TypeError(f"model must be a str, not {model!r}")
+        if not isinstance(credentials, Credentials | None):
+            raise TypeError("credentials must be a rowcall.Credentials")
+        self._model = model
+        self._timeout = _check_timeout(timeout)
+        self._credentials = credentials or Credentials()
+        self._session = Session(_addresses(target))
+        self._channels = Channels(self._credentials)
+        self._closed = False
+
+    @property
+    def model(self) -> str | None:
+        """The model that this client reads, if it was given one."""
+        return self._model
+
+    def snapshot(self, version: int | None = None) -> AbstractContextManager[Snapshot]:
+        """Makes this client's lookups in a `with` block read one version.
+
+        That is `version`, or else that of an enclosing block, or else the one that the first
+        lookup reads. The block covers its thread, and the asyncio tasks started in it. Servers
+        keep a replaced version for their grace period; later lookups raise
+        FailedPreconditionError.
+        """
+        enclosing = _snapshot.current(self) if version is None else None
+        return _snapshot.use(self, enclosing or Snapshot(_check_version(version, "version")))
+
+    def __repr__(self) -> str:
+        target = ",".join(self._session.addresses)
+        return f"rowcall.{type(self).__name__}({target!r}, model={self._model!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "target": self._session.addresses,
+            "model": self._model,
+            "timeout": self._timeout,
+            "credentials": self._credentials,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _BaseClient.__init__(self, **state)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        # A copied model must stay within its client's snapshots.
+        return self
+
+    def _deadline(self, timeout: float | None) -> Deadline:
+        if self._closed:
+            raise Error("this client is closed; make a new one")
+        return Deadline(self._timeout if timeout is None else _check_timeout(timeout))
+
+    def _lookup(
+        self,
+        queries: Mapping[Label, Query],
+        version: int | None,
+        min_version: int | None,
+        allow_partial: bool,
+        timeout: float | None,
+    ) -> Steps[Reply[Label]]:
+        if not isinstance(queries, Mapping):
+            raise TypeError("queries must be a dict from labels to rowcall.Query")
+        if not queries:
+            raise InvalidArgumentError("queries is empty; give at least one")
+        header = Header(
+            self._model or "",
+            _check_version(version, "version"),
+            _check_version(min_version, "min_version"),
+            bool(allow_partial),
+        )
+        prepared = [prepare(query) for query in queries.values()]
+        snapshot = _snapshot.current(self)
+        answer = yield from self._session.lookup(
+            header, prepared, snapshot, self._deadline(timeout)
+        )
+        return Reply(queries, prepared, answer)
+
+
+class Client(_BaseClient):
+    """Reads tables from a cluster. Threads may share it, and it may be forked or pickled."""
+
+    def lookup(
+        self,
+        table: str,
+        ids: Ids,
+        *,
+        version: int | None = None,
+        min_version: int | None = None,
+        timeout: float | None = None,
+        **fields: Unpack[QueryFields],
+    ) -> Array:
+        """Runs Query(table, ids, **fields). Plain rows have the shape ids.shape + row shape."""
+        queries = {0: Query(table, ids, **fields)}
+        return self._run(self._lookup(queries, version, min_version, False, timeout))[0]
+
+    def lookup_many(
+        self,
+        queries: Mapping[Label, Query],
+        *,
+        version: int | None = None,
+        min_version: int | None = None,
+        allow_partial: bool = False,
+        timeout: float | None = None,
+    ) -> Reply[Label]:
+        """Runs queries against one version, in one request if the server's limits allow.
+
+        Args:
+            queries: By any label. A table may repeat.
+            version: Read exactly this one, even in a snapshot.
+            min_version: Raise UnavailableError while an older one is being served.
+            allow_partial: Answer even if shards fail; see Reply.unavailable.
+            timeout: Seconds, in place of the client's.
+        """
+        return self._run(self._lookup(queries, version, min_version, allow_partial, timeout))
+
+    def describe(self, *, timeout: float | None = None) -> Description:
+        """The models being served, and what each server holds."""
+        return self._run(self._session.describe(self._deadline(timeout)))
+
+    def close(self) -> None:
+        """Closes the connections, which cancels the calls in progress."""
+        self._closed = True
+        for channel in self._channels.detach():
+            channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _run(self, steps: Steps[T]) -> T:
+        try:
+            call = next(steps)
+            while True:
+                try:
+                    reply = self._send(call)
+                except Error as error:
+                    call = steps.throw(error)
+                else:
+                    call = steps.send(reply)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+
+    def _send(self, call: Call) -> bytes:
+        if call.delay:
+            time.sleep(call.delay)
+        if process.inherited_grpc:
+            return _relay.call(self._credentials, call)
+        return self._channels.call(call)
+
+
+class AsyncClient(_BaseClient):
+    """Client for asyncio. Tasks of one event loop may share it; cancelling one ends its call."""
+
+    async def lookup(
+        self,
+        table: str,
+        ids: Ids,
+        *,
+        version: int | None = None,
+        min_version: int | None = None,
+        timeout: float | None = None,
+        **fields: Unpack[QueryFields],
+    ) -> Array:
+        """See Client.lookup()."""
+        queries = {0: Query(table, ids, **fields)}
+        return (await self._run(self._lookup(queries, version, min_version, False, timeout)))[0]
+
+    async def lookup_many(
+        self,
+        queries: Mapping[Label, Query],
+        *,
+        version: int | None = None,
+        min_version: int | None = None,
+        allow_partial: bool = False,
+        timeout: float | None = None,
+    ) -> Reply[Label]:
+        """See Client.lookup_many()."""
+        return await self._run(self._lookup(queries, version, min_version, allow_partial, timeout))
+
+    async def describe(self, *, timeout: float | None = None) -> Description:
+        """See Client.describe()."""
+        return await self._run(self._session.describe(self._deadline(timeout)))
+
+    async def close(self) -> None:
+        """See Client.close()."""
+        self._closed = True
+        for channel in self._channels.detach():
+            await channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _run(self, steps: Steps[T]) -> T:
+        try:
+            call = next(steps)
+            while True:
+                try:
+                    reply = await self._send(call)
+                except Error as error:
+                    call = steps.throw(error)
+                else:
+                    call = steps.send(reply)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+
+    async def _send(self, call: Call) -> bytes:
+        if call.delay:
+            await asyncio.sleep(call.delay)
+        if process.inherited_grpc:
+            return await asyncio.to_thread(_relay.call, self._credentials, call)
+        return await self._channels.call_async(call)
+
+
+def _addresses(target: str | Sequence[str]) -> list[str]:
+    listed = target.split(",") if isinstance(target, str) else target
+    if not isinstance(listed, Sequence) or not all(isinstance(item, str) for item in listed):
+        raise TypeError(f'target must be "HOST:PORT" or a list of those, not {target!r}')
+    addresses = [address.strip() for address in listed]
+    for address in addresses or [""]:
+        found = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})", address)
+        if not found or not 0 < int(found[1]) < 2**16:
+            raise InvalidArgumentError(f"{address!r} is not HOST:PORT, such as 127.0.0.1:7400")
+    return addresses
+
+
+def _check_timeout(timeout: object) -> float:
+    if not isinstance(timeout, numbers.Real):
+        raise TypeError(f"timeout must be a number of seconds, not {timeout!r}")
+    if not float(timeout) > 0:
+        raise InvalidArgumentError(f"timeout must be above 0 seconds, not {timeout}")
+    return float(timeout)
+
+
+def _check_version(version: object, what: str) -> int:
+    if version is None:
+        return 0
+    if not isinstance(version, numbers.Integral):
+        raise TypeError(f"{what} must be an integer, not {version!r}")
+    if not 0 <= int(version) < 2**64:
+        raise InvalidArgumentError(f"{what} {version} is not a version; they count from 1")
+    return int(version)

@@ -1,0 +1,72 @@
+"""The exceptions, one for each kind of failure that a caller can act on."""
+
+import importlib
+from typing import Any
+
+
+class Error(Exception):
+    """The base of Rowcall's exceptions."""
+
+
+class InvalidArgumentError(Error, ValueError):
+    """The call is wrong as it stands."""
+
+
+class NotFoundError(Error, LookupError):
+    """There is no such model, table or key."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """An id lies outside a dense table."""
+
+
+class FailedPreconditionError(Error):
+    """The version asked for is not held, or a delta does not fit its parent."""
+
+
+class UnavailableError(Error, ConnectionError):
+    """No server could answer. The same call may succeed later."""
+
+
+class DeadlineExceededError(Error, TimeoutError):
+    """The call's time ran out."""
+
+
+class ResourceExhaustedError(Error):
+    """The server is overloaded, or one bag is beyond its limits."""
+
+
+class UnauthenticatedError(Error):
+    """The server refused the caller's credentials."""
+
+
+class DataLossError(Error):
+    """A file of the repository is damaged."""
+
+
+BY_STATUS: dict[str, type[Error]] = {
+    "INVALID_ARGUMENT": InvalidArgumentError,
+    "NOT_FOUND": NotFoundError,
+    "OUT_OF_RANGE": OutOfRangeError,
+    "FAILED_PRECONDITION": FailedPreconditionError,
+    "UNAVAILABLE": UnavailableError,
+    "DEADLINE_EXCEEDED": DeadlineExceededError,
+    "RESOURCE_EXHAUSTED": ResourceExhaustedError,
+    "UNAUTHENTICATED": UnauthenticatedError,
+    "PERMISSION_DENIED": UnauthenticatedError,
+    "DATA_LOSS": DataLossError,
+}
+
+
+def missing_extra(module: str, extra: str, purpose: str) -> ImportError:
+    return ImportError(
+        f"{purpose} needs {module}; run: pip install 'rowcall[{extra}]'", name=module
+    )
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    """Imports an optional dependency, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_extra(module, extra, purpose) from error

@@ -1,0 +1,80 @@
+"""What a model or file holds, and the choice of tables among it."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .._errors import InvalidArgumentError, NotFoundError
+
+_MOST_LISTED = 40
+_CHOOSE = "rowcall.read_tables(..., tensors=) or --tensor"
+
+
+def named_like_embedding(name: str) -> bool:
+    return bool(re.search(r"embed|embs?(?![a-z])|\b(wte|wpe|shared)\b", name.lower()))
+
+
+def table_name(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name.replace("/", "."), flags=re.ASCII).lstrip(".-")
+
+
+class Entry(NamedTuple):
+    table: str  # The name that it is published under.
+    shape: tuple[int, ...]  # Empty if only reading it would tell.
+    read: Callable[[], Any]
+    embedding: bool  # Whether it is taken unasked.
+
+
+@dataclass
+class Catalog:
+    source: str
+    entries: dict[str, Entry] = field(default_factory=dict)  # By the source's own names.
+    doubtful: list[str] = field(default_factory=list)  # Left out, but perhaps embeddings.
+
+    def take(self, tensors: Iterable[str] | Mapping[str, str] | None) -> dict[str, Any]:
+        if isinstance(tensors, Mapping):
+            return {table: self._find(name).read() for table, name in tensors.items()}
+        if tensors is None:
+            chosen = self._embeddings()
+        else:
+            chosen = [self._find(n) for n in ([tensors] if isinstance(tensors, str) else tensors)]
+        tables = {}
+        for entry in chosen:
+            if entry.table in tables:
+                raise InvalidArgumentError(
+                    f'two tables of {self.source} would be called "{entry.table}"; name them '
+                    f"with {_CHOOSE}.{self._listing()}"
+                )
+            tables[entry.table] = entry.read()
+        return tables
+
+    def _embeddings(self) -> list[Entry]:
+        chosen = [entry for entry in self.entries.values() if entry.embedding]
+        if not chosen and len(self.entries) == 1:
+            return list(self.entries.values())
+        if not chosen:
+            raise InvalidArgumentError(
+                f"nothing in {self.source} looks like an embedding table; choose with "
+                f"{_CHOOSE}.{self._listing()}"
+            )
+        if self.doubtful:
+            warnings.warn(
+                f"{self.source}: left out {', '.join(self.doubtful[:_MOST_LISTED])}, which may or "
+                f"may not be embeddings; choose with {_CHOOSE}",
+                stacklevel=4,
+            )
+        return chosen
+
+    def _find(self, name: str) -> Entry:
+        by_table = {entry.table: entry for entry in self.entries.values()}
+        if entry := self.entries.get(name) or by_table.get(name):
+            return entry
+        raise NotFoundError(f'{self.source} has no tensor "{name}".{self._listing()}')
+
+    def _listing(self) -> str:
+        lines = [f"\n  {name} {list(entry.shape) or ''}" for name, entry in self.entries.items()]
+        if len(lines) > _MOST_LISTED:
+            lines[_MOST_LISTED:] = [f"\n  and {len(lines) - _MOST_LISTED} more"]
+        return " It has:" + ("".join(lines) or " none")

@@ -1,0 +1,54 @@
+"""Keras models and their files."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from .._errors import InvalidArgumentError, require
+from .catalog import Catalog, Entry, table_name
+
+
+def is_model(value: object) -> bool:
+    """True for the layers and models of Keras 2 and 3."""
+    return hasattr(value, "_flatten_layers")
+
+
+def from_model(model: Any) -> Catalog:
+    catalog = Catalog(f'the Keras model "{model.name}"')
+    seen = set()
+    # Unlike .layers, this reaches into custom layers.
+    for layer in model._flatten_layers():
+        if not any(kind.__name__ == "Embedding" for kind in type(layer).__mro__):
+            continue
+        if not layer.built:
+            raise InvalidArgumentError(
+                f'layer "{layer.name}" has no weights yet; build or call the model first'
+            )
+        if getattr(layer, "quantization_mode", None):
+            raise InvalidArgumentError(
+                f'layer "{layer.name}" is quantised by Keras; publish the original with dtype="q8"'
+            )
+        variables = tuple(map(id, layer.weights))
+        name = layer.name
+        if name in catalog.entries:  # Names need differ only among a model's own layers.
+            name = f"{name}:{len(catalog.entries)}"
+        catalog.entries[name] = Entry(
+            table_name(layer.name),
+            (layer.input_dim, layer.output_dim),
+            functools.partial(getattr, layer, "embeddings"),
+            variables not in seen,
+        )
+        seen.add(variables)
+    return catalog
+
+
+def from_file(path: Path) -> Catalog:
+    keras = require("keras", "keras", f"reading {path}")
+    try:
+        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    except (OSError, TypeError, ValueError) as error:
+        raise InvalidArgumentError(
+            f"Keras cannot load {path} without running its code or yours; load it in Python and "
+            f"pass the model to rowcall.publish(). Keras says: {str(error)[:300]}"
+        ) from error
+    return from_model(model)

@@ -1,0 +1,103 @@
+"""PyTorch modules, state dicts and the files that torch.save() writes."""
+
+import pickle
+import re
+import sys
+import zipfile
+from collections.abc import Hashable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from .. import _arrays
+from .._errors import InvalidArgumentError, require
+from .catalog import Catalog, Entry, named_like_embedding, table_name
+
+# Where training checkpoints keep the model, beside the optimiser.
+_MODEL_KEYS = "state_dict", "model_state_dict", "model"
+
+
+def embedding_layers(model: Any) -> dict[str, tuple[Any, str]]:
+    """Each embedding layer and its table's name, by path. Tied layers share the first's table."""
+    nn = sys.modules["torch"].nn
+    layers = {}
+    first_user: dict[Hashable, tuple[str, Any]] = {}  # Keeps computed weights' addresses taken.
+    for path, layer in model.named_modules(remove_duplicate=False):
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            weight = layer.weight
+            table, _ = first_user.setdefault(_identity(weight), (_table_name(path), weight))
+            layers[path] = layer, table
+    return layers
+
+
+def from_module(model: Any) -> Catalog:
+    catalog = Catalog(f"the {type(model).__name__}")
+    for path, (layer, table) in embedding_layers(model).items():
+        catalog.entries[path] = _entry(table, layer.weight, table == _table_name(path))
+    return catalog
+
+
+def from_state_dict(state: Mapping[Any, Any], source: str) -> Catalog:
+    """A state dict does not say what kind of layer a tensor is from, so its names have to."""
+    state = next((state[key] for key in _MODEL_KEYS if isinstance(state.get(key), Mapping)), state)
+    tensors = dict(_flatten(state))
+    matrices = [
+        name
+        for name, tensor in tensors.items()
+        if tensor.ndim == 2
+        and "float" in str(tensor.dtype)
+        and not (name.endswith("weight") and name.removesuffix("weight") + "bias" in tensors)
+    ]
+    weights = [name for name in matrices if name.rpartition(".")[2] == "weight"]
+    first_user: dict[Hashable, str] = {}
+    for name in list(filter(named_like_embedding, matrices)) or weights:
+        first_user.setdefault(_identity(tensors[name]), name)
+    chosen = set(first_user.values())
+    return Catalog(
+        source,
+        {name: _entry(_table_name(name), t, name in chosen) for name, t in tensors.items()},
+        doubtful=[name for name in weights if _identity(tensors[name]) not in first_user],
+    )
+
+
+def from_file(path: Path) -> Catalog:
+    torch = require("torch", "torch", f"reading {path}")
+    if torch.__version__ < "2.6":
+        raise ImportError(
+            f"PyTorch {torch.__version__} can be made to run a file's code even when loading only "
+            "weights; run: pip install --upgrade 'rowcall[torch]'"
+        )
+    try:
+        loaded = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
+        raise InvalidArgumentError(
+            f"{path} is damaged, or holds more than tensors and could be loaded only by running "
+            "its code; save it with torch.save(model.state_dict(), ...)"
+        ) from error
+    state = loaded if isinstance(loaded, Mapping) else {path.stem: loaded}
+    return from_state_dict(state, str(path))
+
+
+def _flatten(state: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in state.items():
+        if isinstance(value, list | tuple):
+            value = dict(enumerate(value))
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif getattr(value, "ndim", 0):
+            yield f"{prefix}{key}", value
+
+
+def _identity(tensor: Any) -> Hashable:
+    if _arrays.is_torch(tensor) and not _arrays.is_torch_sparse(tensor):
+        return tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride()
+    return id(tensor)
+
+
+def _table_name(path: str) -> str:
+    # DistributedDataParallel and torch.compile add prefixes, and TorchRec names its own tables.
+    path = re.sub(r"^(module\.|_orig_mod\.)+|^(.*\.)?embedding_bags\.|(^|\.)weight$", "", path)
+    return table_name(path) or "embedding"
+
+
+def _entry(table: str, tensor: Any, embedding: bool) -> Entry:
+    return Entry(table, tuple(tensor.shape), lambda: tensor, embedding)

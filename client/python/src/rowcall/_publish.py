@@ -1,0 +1,97 @@
+"""rowcall.publish()."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Literal
+
+from . import _dtypes
+from ._errors import InvalidArgumentError
+from ._importers import read_tables
+from ._publisher.delta import publish_delta
+from ._publisher.folder import ModelFolder
+from ._publisher.full import publish_full
+from ._publisher.storage import QUANTIZATIONS
+from ._publisher.version import check_metadata
+from ._query import Values
+from ._tables import check_name, to_keys, to_table
+
+_MOST_PARTS = 4096
+
+
+def publish(
+    repository: str | os.PathLike[str],
+    tables: object = None,
+    *,
+    model: str = "default",
+    dtype: object = None,
+    metadata: Mapping[str, object] | None = None,
+    delta: bool = False,
+    base: int | None = None,
+    delete: Mapping[str, Values] | None = None,
+    drop_tables: Iterable[str] = (),
+    parts: int = 1,
+    strategy: Literal["mod", "div"] = "mod",
+) -> int:
+    """Adds a version to a model, and returns its number.
+
+    Tables that are not named carry over. It is safe beside other publishers, and a call that
+    fails or is killed adds nothing.
+
+    Args:
+        repository: The folder, which is created if need be.
+        tables: A dict from names to arrays, tensors or Keyed. Or a model, a state dict or a file,
+            of which read_tables() takes the embedding layers.
+        model: The line of versions to add to.
+        dtype: What to store rows as: a floating type, "q8" or "q4". By default their own type,
+            and for a delta its table's.
+        metadata: Kept with the version, as strings.
+        delta: Each table is a Keyed of only the changed and new rows.
+        base: Raise FailedPreconditionError unless this is the newest version.
+        delete: For a delta, the keys to remove, by table.
+        drop_tables: Tables that are not to carry over.
+        parts: Files for each table. With one for each shard, a server reads only its own.
+        strategy: How those split a dense table.
+    """
+    check_name(model, "model")
+    if not os.fspath(repository):
+        raise InvalidArgumentError("the repository's path is empty")
+    if not 1 <= parts <= _MOST_PARTS or strategy not in ("mod", "div"):
+        raise InvalidArgumentError(
+            f"parts is 1 to {_MOST_PARTS} and strategy mod or div, not {parts} and {strategy!r}"
+        )
+    drop = {drop_tables} if isinstance(drop_tables, str) else set(drop_tables)
+    if delta and (drop or parts != 1):
+        raise InvalidArgumentError("drop_tables and parts need a full publish; leave out delta")
+    if delete and not delta:
+        raise InvalidArgumentError("delete needs delta=True")
+    stored = None
+    if dtype is not None:
+        stored = str(dtype) if str(dtype) in QUANTIZATIONS else _dtypes.parse(dtype).name
+
+    # PyTorch marks a state dict with _metadata; any other dict is tables by name.
+    if tables is None:
+        tables = {}
+    elif not isinstance(tables, Mapping) or hasattr(tables, "_metadata"):
+        tables = read_tables(tables)
+    checked = {name: to_table(name, value) for name, value in tables.items()}
+    if not (checked or delete or drop):
+        raise InvalidArgumentError("there is nothing to publish; name a table")
+    if both := sorted(drop.intersection(checked)):
+        raise InvalidArgumentError(f'table "{both[0]}" cannot be both published and dropped')
+
+    folder = ModelFolder(Path(repository), model)
+    text = check_metadata(metadata or {})
+    if delta:
+        keys = {name: to_keys(name, value) for name, value in (delete or {}).items()}
+        return publish_delta(folder, checked, delete=keys, stored=stored, metadata=text, base=base)
+    return publish_full(
+        folder,
+        checked,
+        drop=drop,
+        stored=stored,
+        parts=parts,
+        strategy=strategy,
+        metadata=text,
+        base=base,
+    )

@@ -1,0 +1,319 @@
+"""PyTorch modules whose rows are in a Rowcall cluster. They are for inference: no gradients flow.
+
+Each forward is one lookup. Run a model inside `with client.snapshot():` to make all its layers
+read one version.
+"""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from . import _dtypes
+from ._client import Client
+from ._description import TableInfo
+from ._errors import InvalidArgumentError, missing_extra
+from ._query import Query
+
+try:
+    import torch
+except ModuleNotFoundError as error:
+    raise missing_extra("torch", "torch", "rowcall.torch") from error
+
+from ._importers.pytorch import embedding_layers
+
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "EmbeddingBagConfig",
+    "KeyedTensor",
+    "swap_embeddings",
+]
+
+_Mode = Literal["sum", "mean", "max"]
+
+
+class _Remote(torch.nn.Module):
+    _like: torch.Tensor
+
+    def __init__(self, client: Client, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.client = client
+        # It follows .half() and .to(), as a weight would, and so decides the result's type.
+        self.register_buffer("_like", torch.empty(0, dtype=dtype), persistent=False)
+
+    def _fetch(self, queries: Mapping[int, Query], device: torch.device) -> list[torch.Tensor]:
+        # torch.compile must not trace the client. disable() is slow to import, so only then.
+        fetch = torch.compiler.disable(_fetch) if torch.compiler.is_compiling() else _fetch  # type: ignore[no-untyped-call]
+        return [rows.to(device) for rows in fetch(self.client, queries)]
+
+
+class _Layer(_Remote):
+    def __init__(
+        self,
+        client: Client,
+        table: str,
+        *,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        info = _find_tables(client, [table])[0]
+        super().__init__(client, dtype or getattr(torch, info.dtype))
+        if padding_idx is not None and padding_idx < 0 and info.key_type == "dense":
+            padding_idx += info.rows
+        self.table = table
+        self.num_embeddings = info.rows
+        self.embedding_dim = info.row_shape[0]
+        self.padding_idx = padding_idx
+        self.max_norm = max_norm
+        self.norm_type = norm_type
+
+    def extra_repr(self) -> str:
+        return f"{self.table!r}, {self.num_embeddings}, {self.embedding_dim}"
+
+    def _read(self, ids: torch.Tensor, **fields: Any) -> torch.Tensor:
+        if self.max_norm is not None:
+            fields.update(max_norm=self.max_norm, norm_type=self.norm_type)
+        query = Query(self.table, ids, dtype=self._like.dtype, **fields)
+        return self._fetch({0: query}, ids.device)[0]
+
+
+class Embedding(_Layer):
+    """torch.nn.Embedding over a served table. The result is on the input's device."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return self._read(input)
+
+
+class EmbeddingBag(_Layer):
+    """torch.nn.EmbeddingBag over a served table. The shards do the pooling."""
+
+    def __init__(
+        self,
+        client: Client,
+        table: str,
+        *,
+        mode: _Mode = "mean",
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(
+            client,
+            table,
+            padding_idx=padding_idx,
+            max_norm=max_norm,
+            norm_type=norm_type,
+            dtype=dtype,
+        )
+        self.mode = mode
+        self.include_last_offset = include_last_offset
+
+    def forward(
+        self,
+        input: torch.Tensor,
+        offsets: torch.Tensor | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        if per_sample_weights is not None and self.mode != "sum":
+            raise InvalidArgumentError(f'per_sample_weights needs mode "sum", not "{self.mode}"')
+        if input.dim() != (2 if offsets is None else 1):
+            raise InvalidArgumentError(
+                f"input has {input.dim()} axes; give 2 without offsets, or 1 with them"
+            )
+        if input.is_nested:
+            input, offsets = input.values(), input.offsets()  # type: ignore[attr-defined]
+            if per_sample_weights is not None:
+                per_sample_weights = per_sample_weights.values()
+        elif offsets is not None and not self.include_last_offset:
+            offsets = torch.cat([offsets, offsets.new_tensor([len(input)])])
+        return self._read(
+            input,
+            combiner=self.mode,
+            offsets=offsets,
+            weights=per_sample_weights,
+            padding_id=self.padding_idx,
+        )
+
+
+@dataclass(frozen=True)
+class EmbeddingBagConfig:
+    """A table of a collection. TorchRec's class of this name works in its place."""
+
+    name: str
+    feature_names: Sequence[str] = ()  # By default, the table's name.
+    pooling: Literal["sum", "mean"] = "sum"
+
+
+class _KeyedJaggedTensor(Protocol):
+    def keys(self) -> list[str]: ...
+    def values(self) -> torch.Tensor: ...
+    def lengths(self) -> torch.Tensor: ...
+    def weights_or_none(self) -> torch.Tensor | None: ...
+
+
+class KeyedTensor:
+    """Each feature's pooled rows, side by side. It reads like TorchRec's class of this name."""
+
+    def __init__(self, keys: list[str], length_per_key: list[int], values: torch.Tensor) -> None:
+        self._keys = keys
+        self._length_per_key = length_per_key
+        self._values = values
+
+    def keys(self) -> list[str]:
+        return self._keys
+
+    def length_per_key(self) -> list[int]:
+        return self._length_per_key
+
+    def values(self) -> torch.Tensor:
+        return self._values
+
+    def to_dict(self) -> dict[str, torch.Tensor]:
+        columns = torch.split(self._values, self._length_per_key, dim=1)
+        return dict(zip(self._keys, columns, strict=True))
+
+    def __getitem__(self, key: str) -> torch.Tensor:
+        return self.to_dict()[key]
+
+
+class EmbeddingBagCollection(_Remote):
+    """TorchRec's EmbeddingBagCollection over served tables: one request for all features.
+
+    It returns TorchRec's KeyedTensor where TorchRec is in use, and this module's elsewhere.
+    """
+
+    def __init__(
+        self, client: Client, tables: Iterable[EmbeddingBagConfig | Any], is_weighted: bool = False
+    ) -> None:
+        super().__init__(client, torch.float32)
+        self._is_weighted = is_weighted
+        self._bags: list[tuple[str, str, Any]] = [
+            (feature, table.name, getattr(table.pooling, "name", table.pooling).lower())
+            for table in tables
+            for feature in table.feature_names or [table.name]
+        ]
+        _find_tables(client, [table for _, table, _ in self._bags])
+        features = [feature for feature, _, _ in self._bags]
+        self._keys = [
+            feature if features.count(feature) == 1 else f"{feature}@{table}"
+            for feature, table, _ in self._bags
+        ]
+
+    def forward(self, features: _KeyedJaggedTensor) -> KeyedTensor:
+        keys, ids = features.keys(), features.values()
+        if getattr(features, "variable_stride_per_key", bool)():
+            raise InvalidArgumentError("the features differ in batch size; expand them to one")
+        weights = features.weights_or_none() if self._is_weighted else None
+        if self._is_weighted and weights is None:
+            raise InvalidArgumentError("is_weighted is set, but the features have no weights")
+        lengths = features.lengths().cpu().reshape(len(keys), -1)
+        ends = [0, *lengths.sum(1).cumsum(0).tolist()]
+        queries = {}
+        for number, (feature, table, pooling) in enumerate(self._bags):
+            if feature not in keys:
+                raise InvalidArgumentError(f'feature "{feature}" is not among {", ".join(keys)}')
+            at = keys.index(feature)
+            span = slice(ends[at], ends[at + 1])
+            queries[number] = Query(
+                table,
+                ids[span],
+                combiner=pooling,
+                lengths=lengths[at],
+                weights=None if weights is None else weights[span],
+                dtype=self._like.dtype,
+            )
+        pooled = self._fetch(queries, ids.device)
+        keyed = getattr(sys.modules.get("torchrec"), "KeyedTensor", KeyedTensor)
+        return keyed(self._keys, [rows.shape[1] for rows in pooled], torch.cat(pooled, dim=1))
+
+
+def swap_embeddings(
+    model: torch.nn.Module, client: Client, layers: Iterable[str] | Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Replaces a model's embedding layers with remote ones: all of them, or on an error none.
+
+    Args:
+        model: Changed in place.
+        client: Serves the tables, by default under the names that rowcall.publish() gave them.
+        layers: The paths of the layers to replace, or a dict from those to tables. By default,
+            all but the subclasses that have a forward() of their own.
+
+    Returns:
+        The table of each layer that was replaced, by path.
+    """
+    found = embedding_layers(model)
+    if layers is None:
+        layers = [path for path, (layer, _) in found.items() if _is_plain(layer)]
+    tables = {}
+    for path in [layers] if isinstance(layers, str) else layers:
+        if path not in found:
+            raise InvalidArgumentError(
+                f'"{path}" is not an embedding layer; the model has: {", ".join(found) or "none"}'
+            )
+        tables[path] = layers[path] if isinstance(layers, Mapping) else found[path][1]
+    if not tables or "" in tables:
+        raise InvalidArgumentError(
+            "the model contains no embedding layer to replace; for a bare layer, construct "
+            "rowcall.torch.Embedding or EmbeddingBag"
+        )
+    remote = {path: _remote_for(path, found[path][0], client, tables[path]) for path in tables}
+    for path, module in remote.items():
+        parent, _, name = path.rpartition(".")
+        setattr(model.get_submodule(parent), name, module)
+    return tables
+
+
+def _is_plain(layer: torch.nn.Module) -> bool:
+    return type(layer).forward in (torch.nn.Embedding.forward, torch.nn.EmbeddingBag.forward)
+
+
+def _remote_for(path: str, layer: Any, client: Client, table: str) -> torch.nn.Module:
+    if not _is_plain(layer):
+        raise InvalidArgumentError(
+            f'layer "{path}" is a {type(layer).__name__}, whose own forward() would be lost; '
+            "subclass rowcall.torch.Embedding in the same way"
+        )
+    options = {name: getattr(layer, name) for name in ("padding_idx", "max_norm", "norm_type")}
+    options["dtype"] = layer.weight.dtype
+    remote: _Layer
+    if isinstance(layer, torch.nn.EmbeddingBag):
+        options.update(mode=layer.mode, include_last_offset=layer.include_last_offset)
+        remote = EmbeddingBag(client, table, **options)
+    else:
+        remote = Embedding(client, table, **options)
+    if remote.embedding_dim != layer.embedding_dim:
+        raise InvalidArgumentError(
+            f'layer "{path}" has {layer.embedding_dim} columns but table "{table}" has '
+            f"{remote.embedding_dim}; publish this model, or name the right table in layers="
+        )
+    return remote.train(layer.training)
+
+
+def _find_tables(client: Client, names: list[str]) -> list[TableInfo]:
+    if not isinstance(client, Client):
+        raise TypeError(f"client must be a rowcall.Client, not {type(client).__name__}")
+    cluster = client.describe()
+    tables = [cluster.table(name, client.model) for name in names]
+    for table in tables:
+        if len(table.row_shape) != 1:
+            raise InvalidArgumentError(
+                f'table "{table.name}" has rows of shape {table.row_shape}, and a layer needs '
+                "vectors; read it with client.lookup()"
+            )
+    return tables
+
+
+def _fetch(client: Client, queries: Mapping[int, Query]) -> list[torch.Tensor]:
+    return [_to_torch(array) for array in client.lookup_many(queries)._arrays.values()]
+
+
+def _to_torch(array: _dtypes.Array) -> torch.Tensor:
+    if array.dtype == _dtypes.BFLOAT16:
+        return torch.from_numpy(array.view("<i2")).view(torch.bfloat16)
+    return torch.from_numpy(array)
