@@ -10,7 +10,7 @@ import grpc
 
 from . import _credentials
 from ._credentials import Credentials
-from ._errors import BY_STATUS, Error
+from ._errors import BY_STATUS, Error, UnavailableError
 
 _METHODS = "Lookup", "Describe"
 
@@ -32,6 +32,10 @@ _OPTIONS = (
     ("grpc.http2.ping_timeout_ms", 3000),
     ("grpc.http2.max_pings_without_data", 0),
 )
+
+
+class ShardDownError(UnavailableError):
+    """The server has tried every replica of a shard, so another server would do no better."""
 
 
 class Call(NamedTuple):
@@ -129,6 +133,9 @@ class Channels:
 
 def _translate(error: Any) -> Error:
     status, details = error.code().name, error.details()
+    trailers = dict(tuple(error.trailing_metadata() or ()))
+    if status == "UNAVAILABLE" and trailers.get("grpc-retry-pushback-ms") == "-1":
+        return ShardDownError(details)
     if status in BY_STATUS:
         return BY_STATUS[status](details)
     return Error(f"{status}: {details}")

@@ -40,7 +40,7 @@ class _BaseClient:
         Args:
             target: HOST:PORT of any server of the cluster. Several, in a list or between commas,
                 are tried in turn when one is unavailable.
-            model: Needless where only one is served.
+            model: By default the only one being served, or else "default".
             timeout: The default for each call, in seconds, retries included.
             credentials: For TLS and a token.
         """

@@ -76,12 +76,12 @@ class Description:
     servers: tuple[ServerInfo, ...]
 
     def table(self, name: str, model: str | None = None) -> TableInfo:
-        """Finds a table. `model` is needless where only one is served."""
+        """Finds a table. Without `model`, it is in the only one, or else in "default"."""
         served = ", ".join(self.models) or "none"
         if not model:
-            if len(self.models) != 1:
+            model = next(iter(self.models)) if len(self.models) == 1 else "default"
+            if model not in self.models:
                 raise InvalidArgumentError(f"pass model= to the client; being served: {served}")
-            model = next(iter(self.models))
         if model not in self.models:
             raise NotFoundError(f'there is no model "{model}"; being served: {served}')
         tables = self.models[model].tables

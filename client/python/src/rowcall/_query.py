@@ -238,7 +238,7 @@ def _weights(value: Any, prepared: Prepared) -> Array:
 
 def _vectors(value: Values, ids_shape: tuple[int, ...]) -> Array:
     vectors = _arrays.to_floats(value, "score_against")
-    if not ids_shape or vectors.shape[:-1] != ids_shape[:-1] or vectors.shape[-1:] in ((), (0,)):
+    if vectors.shape[:-1] != ids_shape[:-1] or vectors.shape[-1:] in ((), (0,)):
         raise InvalidArgumentError(
             f"score_against has shape {vectors.shape} and ids {ids_shape}; "
             "give vectors [..., D] for ids [..., K]"

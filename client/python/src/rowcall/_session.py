@@ -12,7 +12,7 @@ from collections.abc import Generator, Sequence
 from typing import TypeAlias, TypeVar
 
 from . import _snapshot, _split
-from ._channels import Call
+from ._channels import Call, ShardDownError
 from ._description import Description, decode_description
 from ._dtypes import Array
 from ._errors import (
@@ -91,7 +91,7 @@ class Session:
         if _split.is_small(queries) and not self._known_too_large(queries, header.model):
             try:
                 return (yield from self._request(header, queries, deadline))
-            except (ResourceExhaustedError, InvalidArgumentError) as error:
+            except ResourceExhaustedError as error:
                 refusal = error
         while True:
             cluster = yield from self.describe(deadline)
@@ -158,6 +158,8 @@ class Session:
                 break
             try:
                 reply = yield Call(address, method, message, max(timeout, 0), delay)
+            except ShardDownError as error:
+                raise UnavailableError(str(error)) from None
             except UnavailableError as error:
                 failures[address] = str(error)
             except DeadlineExceededError as error:
@@ -174,9 +176,9 @@ class Session:
                 self._preferred = index
                 return reply
         raise UnavailableError(
-            "no server could answer; check that rowcall-server is running and ready at the "
-            "address, and that both sides agree on TLS"
-            + "".join(f"\n  {address}: {why}" for address, why in failures.items())
+            "".join(f"{address}: {why}\n" for address, why in failures.items())
+            + "No server could answer. Check with `rowcall describe` that one is running and "
+            "ready, and that both sides agree on TLS."
         )
 
 

@@ -123,16 +123,18 @@ def _request_bytes(query: Prepared) -> int:
 
 
 def _item_bytes(query: Prepared, table: TableInfo) -> int:
-    """The size of one row or score of the result."""
-    dtype = query.dtype or _dtypes.parse(table.dtype)
+    """What one row or score counts for: its size as computed or as returned, if that is more."""
     scored = query.score_against is not None
-    size = dtype.numpy.itemsize
-    if query.dtype is None and (query.combiner or scored):
-        size = max(size, 4)
+    size = max(
+        _dtypes.parse(table.dtype).numpy.itemsize,
+        query.dtype.numpy.itemsize if query.dtype else 0,
+        4 if query.combiner or scored else 0,
+    )
     if scored:
         return size
-    if query.columns is None:
-        return size * math.prod(table.row_shape)
+    if query.columns is None or table.quantization:
+        # Packed rows travel whole, with up to 8 bytes of scale and bias.
+        return (8 if table.quantization else 0) + size * math.prod(table.row_shape)
     return size * math.prod(table.row_shape[:-1]) * max(1, query.columns[1] - query.columns[0])
 
 

@@ -21,11 +21,11 @@ _SMALLEST_BLOCK, _LARGEST_BLOCK, _MOST_BLOCKS = 2**18, 2**26, 2**16
 def hash_keys(keys: Array) -> Array:
     if keys.dtype.kind == "O":
         return np.fromiter(map(xxhash.xxh3_64_intdigest, keys), np.uint64, len(keys))
-    bits: Array = keys.astype(np.uint64)
+    bits = keys.astype(np.uint64)
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
-    return bits
+    hashes: Array = bits ^ bits >> np.uint64(31)
+    return hashes
 
 
 def write_base(
