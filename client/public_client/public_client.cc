@@ -63,17 +63,22 @@ class Attempts {
       status_ = status;
       return false;
     }
+    // The server has tried every replica already, so asking the next one would
+    // only multiply the load on a cluster in trouble.
+    if (context_->GetServerTrailingMetadata().contains(
+            "grpc-retry-pushback-ms")) {
+      status_ = status;
+      return false;
+    }
     // What a server says of the cluster is more use than a failure to connect.
     if (connection().channel->GetState(false) == GRPC_CHANNEL_READY) {
       status_ = status;
-      ++answers_;
-    } else if (answers_ == 0) {
+      answered_ = true;
+    } else if (!answered_) {
       unreachable_ += (failures_ == 0 ? "" : ", ") + connection().target;
       status_ = Annotate(status, "cannot reach " + unreachable_);
     }
-    // A server has already tried every replica, so asking them all in turn
-    // would only multiply the load on a cluster in trouble.
-    return ++failures_ < lane_.connections.size() && answers_ < 2;
+    return ++failures_ < lane_.connections.size();
   }
 
   grpc::ClientContext* context() { return &*context_; }
@@ -92,7 +97,7 @@ class Attempts {
   const absl::Time deadline_;
   const std::stop_token stop_;
   size_t failures_ = 0;
-  int answers_ = 0;
+  bool answered_ = false;
   std::string unreachable_;
   absl::Status status_;
   std::optional<grpc::ClientContext> context_;

@@ -1,0 +1,34 @@
+"""Runs Rowcall's real programs for tests and benchmarks.
+
+    with Lab() as lab:  # Or pytest's `lab` fixture.
+        cluster = lab.cluster(*lab.table("items", rows), shards=3, replicas=2)
+        cluster.server(shard=1).kill()
+        assert (cluster.api.lookup("items", [3, 1]) == rows[[3, 1]]).all()
+
+The programs are in $ROWCALL_BIN, by default build/bin. Nothing here needs pytest.
+"""
+
+from .api import Api, Reply, fails, message, query
+from .lab import Lab
+from .load import Load
+from .process import BIN, ROOT, Process, rowcall, rowcall_json, run, wait_for
+from .server import Cluster, Server
+
+__all__ = [
+    "BIN",
+    "ROOT",
+    "Api",
+    "Cluster",
+    "Lab",
+    "Load",
+    "Process",
+    "Reply",
+    "Server",
+    "fails",
+    "message",
+    "query",
+    "rowcall",
+    "rowcall_json",
+    "run",
+    "wait_for",
+]

@@ -1,0 +1,58 @@
+"""Fixtures for every test that runs the real programs. See cluster/harness."""
+
+import pytest
+from harness import Lab
+
+_labs = []
+
+
+def pytest_addoption(parser):
+    parser.addoption("--download", action="store_true", help="run the tests that download a model")
+    parser.addoption("--long", action="store_true", help="run the long forms of the fault tests")
+    parser.addoption("--seed", type=int, default=0, help="seed the randomised tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("download") and not config.getoption("--download"):
+            item.add_marker(pytest.mark.skip(reason="downloads a model; pass --download"))
+        if config.getoption("--long"):
+            item.add_marker(pytest.mark.timeout(3600), append=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        for process in (process for lab in _labs for process in lab.processes):
+            report.sections.append((f"log of {process}", process.log()[-4000:]))
+    return report
+
+
+def _open_lab(directory):
+    with Lab(directory) as lab:
+        _labs.append(lab)
+        yield lab
+        _labs.remove(lab)
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """Starts processes, and stops them after the test."""
+    yield from _open_lab(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def module_lab(tmp_path_factory):
+    """The same, for a cluster that the tests of one file share."""
+    yield from _open_lab(tmp_path_factory.mktemp("module"))
+
+
+@pytest.fixture(scope="session")
+def long(pytestconfig):
+    return pytestconfig.getoption("--long")
+
+
+@pytest.fixture(scope="session")
+def seed(pytestconfig):
+    return pytestconfig.getoption("--seed")
