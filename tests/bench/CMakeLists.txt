@@ -6,3 +6,5 @@ function(rowcall_benchmark name)
   rowcall_program(${name} SOURCES ${name}.cc LIBRARIES ${ARGN})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 endfunction()
+
+add_subdirectory(kernels)
