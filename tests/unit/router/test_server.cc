@@ -1,0 +1,58 @@
+#include "tests/unit/router/test_server.h"
+
+#include "grpcpp/security/server_credentials.h"
+#include "grpcpp/server.h"
+#include "grpcpp/server_builder.h"
+#include "tests/unit/tables.h"
+
+namespace rowcall {
+
+TestServer::TestServer(int shard, int shards, ServerOptions options)
+    : options_(std::move(options)),
+      placement_{{.shards = shards, .mirror_below = 0}, shard},
+      catalog_(placement_),
+      router_(Must(ClusterRouter::Start({}, {.local = &catalog_}))) {
+  Serve(1);
+  grpc::ServerBuilder builder;
+  int port = 0;
+  builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(),
+                           &port);
+  frontend_ = Frontend::Register(
+      builder, {options_, catalog_, *router_, *this,
+                [](const auto&) { return absl::OkStatus(); }});
+  server_ = builder.BuildAndStart();
+  frontend_->Start();
+  address_ = "127.0.0.1:" + std::to_string(port);
+}
+
+TestServer::~TestServer() {
+  Thaw();
+  frontend_->CloseStreams();
+  server_->Shutdown(std::chrono::system_clock::now() +
+                    std::chrono::milliseconds(200));
+  frontend_->Stop();
+}
+
+void TestServer::Serve(uint64_t version) {
+  Snapshot snapshot = *Must(
+      LoadSnapshot({{"t", CountingTable(kRows, kWidth, version)}}, placement_));
+  ModelInfo model = *snapshot.model;
+  model.version = version;
+  snapshot.model = std::make_shared<ModelInfo>(model);
+  catalog_.Publish({.ready = true,
+                    .models = {{.name = model.name, .serving = version}},
+                    .snapshots = {std::make_shared<Snapshot>(snapshot)}});
+}
+
+void TestServer::Thaw() {
+  frozen_ = false;
+  frozen_.notify_all();
+}
+
+void TestServer::OnShardQuery(const ModelInfo&, const TableInfo&, int64_t,
+                              int64_t) {
+  ++queries_;
+  frozen_.wait(true);
+}
+
+}  // namespace rowcall
