@@ -1,0 +1,50 @@
+#ifndef ROWCALL_SERVER_VERSIONS_FILE_THREAD_H_
+#define ROWCALL_SERVER_VERSIONS_FILE_THREAD_H_
+
+#include <chrono>
+#include <future>
+#include <stop_token>
+#include <thread>
+#include <utility>
+
+namespace rowcall {
+
+// A thread that uses a file system, and so may hang for good. If it does not
+// end soon after it is asked to, it is left behind: its function must therefore
+// own, or share, all that it touches.
+class FileThread {
+ public:
+  // `work` takes a std::stop_token.
+  template <typename Work>
+  explicit FileThread(Work work) {
+    std::promise<void> ended;
+    ended_ = ended.get_future();
+    thread_ = std::jthread([work = std::move(work), ended = std::move(ended)](
+                               const std::stop_token& stop) mutable {
+      Work(std::move(work))(stop);  // What it owns may hang as it goes, too.
+      ended.set_value();
+    });
+  }
+
+  ~FileThread() {
+    RequestStop();
+    if (ended_.wait_until(give_up_at_) == std::future_status::timeout) {
+      thread_.detach();
+    }
+  }
+
+  void RequestStop() {
+    if (thread_.request_stop()) {
+      give_up_at_ = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    }
+  }
+
+ private:
+  std::future<void> ended_;
+  std::chrono::steady_clock::time_point give_up_at_;
+  std::jthread thread_;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_SERVER_VERSIONS_FILE_THREAD_H_

@@ -1,0 +1,66 @@
+#ifndef ROWCALL_SERVER_VERSIONS_HOLDINGS_H_
+#define ROWCALL_SERVER_VERSIONS_HOLDINGS_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/repository/loader.h"
+#include "core/table/snapshot.h"
+
+namespace rowcall {
+
+// The versions in a server's memory, and the account of that memory.
+// Thread-safe, and quick but for Tidy().
+class Holdings {
+ public:
+  // In bytes; 0 for no limit.
+  explicit Holdings(int64_t memory_limit) : memory_limit_(memory_limit) {}
+
+  // Sets memory aside for a model's load, until Add() or CancelReservation().
+  // Fails with UNAVAILABLE if memory that will soon be free might make the
+  // difference, and otherwise with RESOURCE_EXHAUSTED.
+  absl::Status Reserve(const std::string& model, int64_t bytes);
+  void CancelReservation(const std::string& model);
+
+  // `version` must come without its pin.
+  void Add(LoadedVersion version);
+  // Its memory counts until Tidy() has freed it.
+  void Remove(const std::string& model, uint64_t version);
+
+  std::vector<LoadedVersion> VersionsOf(const std::string& model) const;
+  std::vector<std::shared_ptr<const Snapshot>> Snapshots() const;
+
+  struct Tidied {
+    bool replaced = false;    // Snapshots() has changed.
+    bool unfinished = false;  // A removed snapshot still has readers.
+    absl::Status problem;
+  };
+
+  // Frees the removed snapshots that nobody reads, so that no request thread
+  // has to; then folds the deltas that they held up, and replaces snapshots
+  // with their settled equals. For one thread at a time.
+  Tidied Tidy();
+
+ private:
+  using Versions = std::map<uint64_t, LoadedVersion>;
+
+  void FreeUnread();
+  bool Replace(const std::shared_ptr<const TableShard>& table,
+               const std::shared_ptr<const TableShard>& settled);
+
+  const int64_t memory_limit_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Versions> models_;  // None is empty.
+  std::vector<std::shared_ptr<const Snapshot>> removed_;
+  MemoryBlocks being_freed_;
+  std::map<std::string, int64_t> reserved_;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_SERVER_VERSIONS_HOLDINGS_H_

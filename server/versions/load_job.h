@@ -1,0 +1,57 @@
+#ifndef ROWCALL_SERVER_VERSIONS_LOAD_JOB_H_
+#define ROWCALL_SERVER_VERSIONS_LOAD_JOB_H_
+
+#include <cstdint>
+#include <future>
+#include <memory>
+#include <string>
+
+#include "core/partition/partition.h"
+#include "core/repository/loader.h"
+#include "core/repository/repository.h"
+#include "server/versions/doorbell.h"
+#include "server/versions/file_thread.h"
+#include "server/versions/holdings.h"
+#include "server/versions/policy.h"
+
+namespace rowcall {
+
+// Loads one version on a thread of its own, having reserved its memory. Its
+// methods are for one thread.
+class LoadJob {
+ public:
+  struct Options {
+    ModelPath path;
+    std::string repository_id;
+    uint64_t version = 0;
+    Placement placement;
+    int threads = 1;
+    bool background = false;  // Whether a large load should yield to lookups.
+  };
+
+  struct Result {
+    policy::Outcome outcome;
+    LoadedVersion version;  // If it was loaded; its reservation then stands.
+    int64_t bytes = 0;      // That it was expected to add.
+  };
+
+  // Rings `bell` when done.
+  LoadJob(Options options, std::shared_ptr<Holdings> holdings,
+          std::shared_ptr<Doorbell> bell);
+
+  void Cancel() { thread_.RequestStop(); }
+  bool IsDone() const;
+  Result TakeResult() { return result_.get(); }
+
+ private:
+  std::promise<Result> promise_;  // Until the thread takes it.
+  std::future<Result> result_ = promise_.get_future();
+  FileThread thread_;
+};
+
+// A load below this size is over too soon to disturb lookups, or to be news.
+inline constexpr int64_t kLargeLoadBytes = int64_t{32} << 20;
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_SERVER_VERSIONS_LOAD_JOB_H_
