@@ -80,14 +80,19 @@ absl::StatusOr<Indices> NamedValues(const CsvSample& sample,
 Indices FindSeries(const CsvSample& sample) {
   std::map<std::string_view, std::multimap<int64_t, size_t>> by_prefix;
   size_t numeric = 0;
+  size_t fractional = 0;
   for (size_t i = 0; i < sample.columns.size(); ++i) {
     const std::string_view name = sample.columns[i].name;
     const size_t digits = name.find_last_not_of("0123456789") + 1;
     if (const auto number = ParseIntegerKey(name.substr(digits))) {
       by_prefix[name.substr(0, digits)].emplace(*number, i);
     }
+    if (ClassifyName(name) == KeyName::kId) continue;
     numeric += sample.columns[i].counts.numbers() > 0 ? 1 : 0;
+    fractional += sample.columns[i].counts.fractions() > 0 ? 1 : 0;
   }
+  // Beside fractions, whole numbers are more likely counts and categories.
+  if (fractional > 0) numeric = fractional;
   Indices series;
   for (const auto& [prefix, columns] : by_prefix) {
     if (columns.size() < 2 || 2 * columns.size() <= numeric) continue;
@@ -229,10 +234,10 @@ absl::StatusOr<CsvColumns> ChooseColumns(const CsvSample& sample,
   }
   if (chosen.values.empty()) {
     chosen.values = Where(sample, [&](size_t i, const CsvColumn& column) {
-      const bool index = sample.has_header && i == 0 &&
-                         ClassifyName(column.name) == KeyName::kIndex;
-      return i != chosen.key && !index &&
-             !(sample.has_header && IsProse(column));
+      const KeyName name = ClassifyName(column.name);
+      const bool label = name == KeyName::kId || IsProse(column) ||
+                         (name == KeyName::kIndex && i == 0);
+      return i != chosen.key && !(sample.has_header && label);
     });
   }
   if (chosen.values.empty()) {

@@ -41,6 +41,12 @@ int64_t CountValues(Lines lines, char delimiter) {
       counts.Add(cell);
       // A line that was not split at all says nothing for this delimiter.
       if (records.cells().size() == 1 && counts.bracketed == 0) break;
+      // Cutting "a 0,5 1,5" at its commas also gives a list of whole numbers.
+      const bool last = cell.data() == records.cells().back().data();
+      if (counts.bare_vectors > 0 && !last &&
+          cell.find('.') == std::string_view::npos) {
+        continue;
+      }
       values.clear();
       if (counts.vectors() > 0) AppendVector(cell, values).IgnoreError();
       // Brackets are never there by chance, even around a broken vector.

@@ -236,7 +236,7 @@ absl::StatusOr<Array> ReadWord2vec(const Tensor& text,
         lines.number(), header.rows, header.width, facts, options.table,
         lines.number());
   };
-  if (style.width != header.width && style.width > 0 && header.rows > 2) {
+  if (style.width != header.width && style.width > 0) {
     return contradicted(fmt::format("most rows have {} values", style.width));
   }
   style.width = header.width;
