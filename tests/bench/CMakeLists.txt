@@ -8,3 +8,4 @@ function(rowcall_benchmark name)
 endfunction()
 
 add_subdirectory(kernels)
+rowcall_benchmark(read_table rowcall_core)
