@@ -1,0 +1,35 @@
+#ifndef ROWCALL_TESTS_FUZZ_ANSWER_CALL_H_
+#define ROWCALL_TESTS_FUZZ_ANSWER_CALL_H_
+
+#include <memory>
+#include <vector>
+
+#include "client/wire/shard_codec.h"
+#include "core/base/status.h"
+#include "core/lookup/plan.h"
+#include "core/lookup/shard_query.h"
+
+namespace rowcall {
+
+// Decodes, checks and runs a call in one piece. Each query's answer has an
+// allocation of its own, so that ASan sees any overrun.
+inline absl::StatusOr<Answer> AnswerCall(const v1::Call& message,
+                                         const Snapshot& snapshot,
+                                         const Limits& limits) {
+  ASSIGN_OR_RETURN(const wire::DecodedCall call, wire::Decode(message));
+  RETURN_IF_ERROR(CheckShardQueries(call.queries, *snapshot.model, limits));
+  Answer answer;
+  for (const ShardQuery& query : call.queries) {
+    const auto bytes = std::make_shared<std::vector<std::byte>>(
+        AnswerBytes(snapshot.model->tables[query.table], query));
+    ASSIGN_OR_RETURN(answer.missing.emplace_back(),
+                     Execute(query, snapshot, bytes->data()));
+    answer.pieces.emplace_back(*bytes);
+    answer.owners.push_back(bytes);
+  }
+  return answer;
+}
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_TESTS_FUZZ_ANSWER_CALL_H_
