@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <span>
+#include <utility>
 
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -95,8 +96,8 @@ void ArrangeSparse(const SparseBags& sparse, int64_t ids, Bags& bags) {
   if (std::ranges::is_sorted(places)) return;
   bags.order.resize(ids);
   std::iota(bags.order.begin(), bags.order.end(), 0);
-  std::ranges::stable_sort(bags.order, {},
-                           [&](uint32_t i) { return places[i]; });
+  std::ranges::sort(bags.order, {},
+                    [&](uint32_t i) { return std::pair(places[i], i); });
 }
 
 }  // namespace

@@ -88,12 +88,9 @@ void Plan::GroupByShard(const Options& options) {
   for (const Origin& origin : origins_) {
     if (origin.share->shard == Share::kAnyShard) origin.share->shard = host;
   }
-  const auto shard_of = [](const Origin& origin) {
-    return origin.share->shard;
-  };
-  if (!std::ranges::is_sorted(origins_, {}, shard_of)) {
-    std::ranges::stable_sort(origins_, {}, shard_of);
-  }
+  std::ranges::sort(origins_, {}, [](const Origin& origin) {
+    return std::pair(origin.share->shard, origin.plan);
+  });
 
   parts_.reserve(std::min<size_t>(origins_.size(), options.layout.shards));
   for (const auto [query, share] : origins_) {
