@@ -1,4 +1,4 @@
-// The subcommands of `rowcall`, one file each. main.cc lists them.
+// The subcommands of `rowcall`. main.cc lists them.
 
 #ifndef ROWCALL_CLIENT_CLI_COMMANDS_H_
 #define ROWCALL_CLIENT_CLI_COMMANDS_H_
@@ -14,6 +14,13 @@ absl::Status RunLookup(flags::CommandLine& line);
 absl::Status RunDescribe(flags::CommandLine& line);
 absl::Status RunHealth(flags::CommandLine& line);
 absl::Status RunCreate(flags::CommandLine& line);
+absl::Status RunPublish(flags::CommandLine& line);
+absl::Status RunVersions(flags::CommandLine& line);
+absl::Status RunRollback(flags::CommandLine& line);
+absl::Status RunCompact(flags::CommandLine& line);
+absl::Status RunVerify(flags::CommandLine& line);
+absl::Status RunPrune(flags::CommandLine& line);
+absl::Status RunDrop(flags::CommandLine& line);
 
 }  // namespace rowcall::cli
 

@@ -21,6 +21,13 @@ constexpr Subcommand kSubcommands[] = {
     {"describe", RunDescribe, "Show the models and what each server holds"},
     {"health", RunHealth, "Check that a server is ready, or alive"},
     {"create", RunCreate, "Write a table of random rows"},
+    {"publish", RunPublish, "Add a version of a model to a repository"},
+    {"versions", RunVersions, "List a repository's versions"},
+    {"rollback", RunRollback, "Publish an earlier version again"},
+    {"compact", RunCompact, "Fold a model's deltas into new base files"},
+    {"verify", RunVerify, "Check a repository's files against their checksums"},
+    {"prune", RunPrune, "Delete a model's old versions"},
+    {"drop", RunDrop, "Retire a model"},
 };
 
 // What runs when the first argument is not a subcommand.

@@ -116,11 +116,9 @@ absl::StatusOr<Compacted> Compact(const ModelPath& path,
       if (folded == bases.end()) continue;
       ASSIGN_OR_RETURN(const bool moved,
                        Rebase(folder, *draft, folded->second, table));
-      if (!moved) continue;
-      result.tables.push_back(name);
-      result.deltas += folded->second.deltas;
+      if (moved) result.deltas[name] = folded->second.deltas;
     }
-    if (result.tables.empty()) {
+    if (result.deltas.empty()) {
       return Aborted(
           "version {} was replaced while it was being compacted; run the "
           "command again",

@@ -4,8 +4,8 @@
 #define ROWCALL_CORE_REPOSITORY_HISTORY_H_
 
 #include <cstdint>
+#include <map>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/repository/progress.h"
@@ -22,9 +22,8 @@ absl::StatusOr<uint64_t> Rollback(const ModelPath& path, uint64_t version);
 absl::StatusOr<uint64_t> Drop(const ModelPath& path);
 
 struct Compacted {
-  uint64_t version = 0;  // 0 if there was nothing to fold.
-  std::vector<std::string> tables;
-  int64_t deltas = 0;  // Layers folded, over all those tables.
+  uint64_t version = 0;                   // 0 if there was nothing to fold.
+  std::map<std::string, int64_t> deltas;  // How many were folded, by table.
 };
 
 // Publishes the newest version again, with each table's deltas folded into a

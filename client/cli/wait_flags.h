@@ -1,0 +1,40 @@
+#ifndef ROWCALL_CLIENT_CLI_WAIT_FLAGS_H_
+#define ROWCALL_CLIENT_CLI_WAIT_FLAGS_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "client/flags/command_line.h"
+#include "client/public_client/public_client.h"
+#include "core/repository/repository.h"
+
+namespace rowcall::cli {
+
+// `--wait --target ...`: stays until a cluster serves a new version.
+class WaitFlags {
+ public:
+  explicit WaitFlags(flags::CommandLine& line);
+  WaitFlags(const WaitFlags&) = delete;
+  WaitFlags& operator=(const WaitFlags&) = delete;
+
+  // After parsing and before publishing, so that a bad flag costs nothing.
+  absl::Status Prepare();
+
+  // Returns at once without --wait.
+  absl::Status Wait(const ModelPath& path, uint64_t version) const;
+
+ private:
+  absl::Status Poll(const ModelPath& path, uint64_t version) const;
+
+  const flags::CommandLine& line_;
+  bool wait_ = false;
+  absl::Duration timeout_ = absl::Minutes(10);
+  PublicClient::Options options_;
+  std::unique_ptr<PublicClient> client_;
+};
+
+}  // namespace rowcall::cli
+
+#endif  // ROWCALL_CLIENT_CLI_WAIT_FLAGS_H_
