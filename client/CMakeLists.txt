@@ -30,3 +30,4 @@ rowcall_program(
   SOURCES cli/main.cc ${cli_sources}
   LIBRARIES rowcall_flags rowcall_public_client rowcall_standard_messages gRPC::grpc++
             nlohmann_json::nlohmann_json spdlog::spdlog)
+add_subdirectory(loadtest)

@@ -1,0 +1,277 @@
+#include "client/loadtest/id_log.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+#include <sstream>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "client/flags/split.h"
+#include "client/loadtest/text_file.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/formats/lines.h"
+#include "core/formats/source.h"
+#include "nlohmann/json.hpp"
+
+namespace rowcall::loadtest {
+namespace {
+
+using Json = nlohmann::json;
+using Text = std::string_view;
+
+constexpr Text kAroundIds = " \t,;|[](){}\"'";
+
+// pandas writes a column of integers that has a gap as "12.0". It has rounded
+// the long ones by then.
+std::optional<int64_t> ParseId(Text text) {
+  if (text.ends_with(".0") && text.size() <= 17) text.remove_suffix(2);
+  return ParseIntegerKey(text);
+}
+
+// "1,234" or "12 345 678": one number to a spreadsheet, and a list to others.
+bool LooksGrouped(Text cell) {
+  const std::vector<Text> groups = flags::Split(cell, ", '");
+  return groups.size() > 1 && groups[0].size() <= 3 &&
+         cell.size() == groups[0].size() + 4 * (groups.size() - 1) &&
+         std::all_of(groups.begin() + 1, groups.end(),
+                     [](Text group) { return group.size() == 3; });
+}
+
+bool SameName(Text cell, const std::string& name) {
+  return absl::EqualsIgnoreCase(std::string(Trim(cell)), name);
+}
+
+absl::Status AtLine(int64_t line, const absl::Status& status) {
+  return status.ok() ? status : Annotate(status, fmt::format("line {}", line));
+}
+
+class LogReader {
+ public:
+  LogReader(KeyType key_type, std::string column)
+      : strings_(key_type == KeyType::kString), column_(std::move(column)) {}
+
+  absl::StatusOr<IdLog> Read(const std::string& path) {
+    const std::string extension = std::filesystem::path(path).extension();
+    if (extension == ".npy" || extension == ".npz" ||
+        extension == ".safetensors") {
+      RETURN_IF_ERROR(ReadArray(column_.empty() ? path : path + ':' + column_));
+    } else {
+      ASSIGN_OR_RETURN(const Tensor text, ReadText(path));
+      RETURN_IF_ERROR(ReadAnyText(Lines(text)));
+    }
+    if (log_.size() == 0) return InvalidArgument("it has no ids");
+    return std::move(log_);
+  }
+
+ private:
+  absl::Status Add(Text id) {
+    if (strings_) {
+      log_.keys.emplace_back(id);
+    } else if (const std::optional<int64_t> number = ParseId(id)) {
+      log_.ids.push_back(*number);
+    } else {
+      return InvalidArgument("{} is not an integer id", Quote(id));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddIntegers(Text list) {
+    for (const Text id : flags::Split(list, kAroundIds)) {
+      RETURN_IF_ERROR(Add(id));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddJson(const Json& value) {
+    for (const Json& id : value) {  // A lone value is a list of itself.
+      if (id.is_structured() || value.is_object()) {
+        return InvalidArgument("expected an id or a flat list of ids");
+      }
+      RETURN_IF_ERROR(Add(id.is_string() ? id.get<std::string>() : id.dump()));
+    }
+    return absl::OkStatus();
+  }
+
+  void EndLine() {
+    log_.lengths.push_back(log_.size() - std::exchange(ended_, log_.size()));
+  }
+
+  absl::Status ReadArray(const std::string& location) {
+    ASSIGN_OR_RETURN(const Keys keys, ReadKeys(location));
+    for (int64_t i = 0; i < keys.size(); ++i) {
+      RETURN_IF_ERROR(keys.type == KeyType::kString
+                          ? Add(keys.StringAt(i))
+                          : Add(std::to_string(keys.IntegerAt(i))));
+      EndLine();
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadAnyText(const Lines& lines) {
+    // A list as NumPy prints it is not JSON, nor is a key such as [CLS].
+    const Text first = Trim(Lines(lines).NextFilled().value_or(""));
+    const bool json = first.starts_with('{') || first == "[" ||
+                      (first.starts_with('[') &&
+                       (Json::accept(first) || Json::accept(lines.rest())));
+    if (json) return ReadJson(lines.rest());
+    if (!column_.empty()) return ReadColumn(lines);
+    return strings_ ? ReadKeyLists(lines) : ReadIdLists(lines);
+  }
+
+  // JSON Lines, or one list of what those lines would be.
+  absl::Status ReadJson(Text text) try {
+    std::istringstream stream{std::string(text)};
+    while (!(stream >> std::ws).eof()) {
+      Json value;
+      stream >> value;
+      if (value.is_array() && !value.empty() && value[0].is_structured()) {
+        for (const Json& record : value) RETURN_IF_ERROR(AddRecord(record));
+      } else {
+        RETURN_IF_ERROR(AddRecord(value));
+      }
+    }
+    return absl::OkStatus();
+  } catch (const Json::exception&) {
+    return InvalidArgument("record {} is not JSON", log_.lengths.size() + 1);
+  }
+
+  absl::Status AddRecord(const Json& record) {
+    absl::Status status;
+    if (!record.is_object()) {
+      status = AddJson(record);
+    } else if (column_.empty()) {
+      status = InvalidArgument("name the field with the ids, as FILE:FIELD");
+    } else if (!record.contains(column_)) {
+      status = InvalidArgument("it has no field {}", Quote(column_));
+    } else {
+      status = AddJson(record[column_]);
+    }
+    EndLine();
+    if (status.ok()) return status;
+    return Annotate(status, fmt::format("record {}", log_.lengths.size()));
+  }
+
+  absl::Status ReadIdLists(Lines lines) {
+    for (bool first = true; const auto line = lines.NextFilled();) {
+      if (Trim(*line).starts_with('#')) continue;
+      const std::vector<Text> words = flags::Split(*line, kAroundIds);
+      const auto has_digit_first = [](Text word) {
+        return word.find_first_of("-0123456789") == 0;
+      };
+      if (std::exchange(first, false) && !words.empty() &&
+          std::ranges::none_of(words, has_digit_first)) {
+        if (flags::Split(*line, ",;|\t").size() == 1) continue;  // A heading.
+        return InvalidArgument(
+            "it has the columns {}; name the one with the ids, as FILE:COLUMN",
+            Quote(*line));
+      }
+      RETURN_IF_ERROR(AtLine(lines.number(), AddIntegers(*line)));
+      EndLine();
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadKeyLists(const Lines& lines) {
+    const bool tabs = lines.rest().find('\t') != Text::npos;
+    for (Records records(lines, tabs ? '\t' : ','); records.Next(); EndLine()) {
+      for (const Text key : records.cells()) {
+        if (!Trim(key).empty()) RETURN_IF_ERROR(Add(Trim(key)));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // The records, standing at the header: the first line to name the column.
+  std::optional<Records> FindHeader(Lines lines) const {
+    for (int tries = 0; tries < 20; ++tries, lines.NextFilled()) {
+      for (const char delimiter : Text("\t,;| ")) {
+        std::optional<Records> records(std::in_place, lines, delimiter);
+        if (!records->Next()) return std::nullopt;
+        if (ColumnsNamed(*records) > 0) return records;
+      }
+    }
+    return std::nullopt;
+  }
+
+  int64_t ColumnsNamed(const Records& header) const {
+    return std::ranges::count_if(
+        header.cells(), [&](Text cell) { return SameName(cell, column_); });
+  }
+
+  absl::Status ReadColumn(const Lines& lines) {
+    std::optional<Records> records = FindHeader(lines);
+    if (!records) {
+      return InvalidArgument("it has no column {}; its first line is {}",
+                             Quote(column_),
+                             Quote(Lines(lines).NextFilled().value_or("")));
+    }
+    if (ColumnsNamed(*records) > 1) {
+      return InvalidArgument("it has two columns {}", Quote(column_));
+    }
+    const std::vector<Text>& cells = records->cells();
+    const size_t width = cells.size();
+    size_t column = 0;
+    while (!SameName(cells[column], column_)) ++column;
+
+    const auto blank = [](Text cell) { return Trim(cell).empty(); };
+    std::string grouped;
+    bool has_lists = false;
+    while (records->Next()) {
+      if (std::ranges::all_of(cells, blank) || cells[0].starts_with('#')) {
+        continue;
+      }
+      if (cells.size() < width ||
+          !std::all_of(cells.begin() + width, cells.end(), blank)) {
+        return InvalidArgument("line {} has {} cells, but the header has {}",
+                               records->line(), cells.size(), width);
+      }
+      const Text cell = Trim(cells[column]);
+      if (SameName(cell, column_)) continue;  // Files were joined end to end.
+      RETURN_IF_ERROR(AtLine(records->line(), AddCell(cell)));
+      EndLine();
+      if (!strings_ && LooksGrouped(cell)) {
+        grouped = cell;
+      } else if (log_.lengths.back() > 1) {
+        has_lists = true;
+      }
+    }
+    if (grouped.empty() || has_lists) return absl::OkStatus();
+    return InvalidArgument(
+        "{} may be one id or several; write ids without thousands separators, "
+        "and lists in brackets",
+        Quote(grouped));
+  }
+
+  absl::Status AddCell(Text cell) {
+    if (!strings_) return AddIntegers(cell);
+    if (cell.starts_with('[') && Json::accept(cell)) {
+      return AddJson(Json::parse(cell));
+    }
+    return cell.empty() ? absl::OkStatus() : Add(cell);
+  }
+
+  const bool strings_;
+  const std::string column_;
+  IdLog log_;
+  int64_t ended_ = 0;  // The ids in the lines that have ended.
+};
+
+}  // namespace
+
+absl::StatusOr<IdLog> ReadIdLog(const std::string& location, KeyType key_type) {
+  std::error_code ignored;
+  const size_t colon = std::filesystem::exists(location, ignored)
+                           ? std::string::npos
+                           : location.rfind(':');
+  const std::string path = location.substr(0, colon);
+  const std::string column =
+      colon == std::string::npos ? "" : location.substr(colon + 1);
+  absl::StatusOr<IdLog> log = LogReader(key_type, column).Read(path);
+  if (!log.ok()) return Annotate(log.status(), "id log " + Quote(path));
+  return log;
+}
+
+}  // namespace rowcall::loadtest

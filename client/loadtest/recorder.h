@@ -1,0 +1,146 @@
+#ifndef ROWCALL_CLIENT_LOADTEST_RECORDER_H_
+#define ROWCALL_CLIENT_LOADTEST_RECORDER_H_
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/loadtest/histogram.h"
+#include "client/router/observer.h"
+#include "rowcall/lookup.h"
+
+namespace rowcall::loadtest {
+
+using Clock = std::chrono::steady_clock;
+
+struct Load {
+  // Requests a second, evenly spaced. Latency counts from when each was due,
+  // so a stall is charged to every request that it holds up.
+  double rate = 0;
+  // Without a rate: callers that each wait for one reply, then send again.
+  int concurrency = 1;
+
+  std::chrono::nanoseconds warmup{0};
+  std::chrono::nanoseconds duration{0};
+
+  // "4 callers" or "2.5k requests/s".
+  std::string Describe() const;
+};
+
+struct ErrorCount {
+  int64_t count = 0;
+  std::string message;  // The first one's.
+
+  void Merge(const ErrorCount& later) {
+    if (count == 0) message = later.message;
+    count += later.count;
+  }
+};
+
+struct ShardLoad {
+  int64_t ids = 0;
+  Histogram latency;  // Of each call.
+};
+
+// A slice of a run.
+struct Interval {
+  double end_seconds = 0;
+  double requests_per_second = 0;
+  int64_t errors = 0;
+  double p50_us = 0;
+  double p99_us = 0;
+};
+
+// What one run at one load gave. Rates and latencies are of successes only.
+struct Measurement {
+  Load load;
+  double seconds = 0;
+
+  int64_t requests = 0;  // Failed ones too.
+  int64_t errors = 0;
+  int64_t unsent = 0;  // Due, but the sender never got to them.
+  int64_t rows = 0;    // Ids looked up.
+  int64_t missing = 0;
+  int64_t partial = 0;
+  int64_t verified = 0;
+  ErrorCount unverified;  // Their version of the source could not be read.
+  int64_t retries = 0;
+  int64_t hedges = 0;
+  Histogram latency;
+  std::map<std::string, ErrorCount> errors_by_code;
+  std::map<uint64_t, int64_t> versions;
+  std::vector<ShardLoad> shards;
+  std::vector<Interval> timeline;
+
+  // These count in the warm-up too: there is no excuse for them.
+  ErrorCount wrong;
+  int64_t versions_fell = 0;
+
+  double PerSecond(int64_t count) const {
+    return seconds > 0 ? static_cast<double>(count) / seconds : 0;
+  }
+  double RequestsPerSecond() const { return PerSecond(requests - errors); }
+  double RowsPerSecond() const { return PerSecond(rows); }
+  // Allows for the requests that were due just as the run ended.
+  bool KeptUp() const { return unsent <= 1 + requests / 50; }
+  double ErrorRate() const {
+    return static_cast<double>(errors) /
+           static_cast<double>(requests > 0 ? requests : 1);
+  }
+};
+
+// One finished request.
+struct Outcome {
+  absl::StatusOr<Reply> reply = Reply();
+  std::chrono::nanoseconds latency{0};
+  int64_t ids = 0;
+  uint64_t version_floor = 0;           // Seen before it was sent.
+  std::optional<absl::Status> verdict;  // If checked. DATA_LOSS means wrong.
+};
+
+// Adds outcomes up into measurements, one run after another. Thread-safe.
+class Recorder : public RouterObserver {
+ public:
+  void Record(const Outcome& outcome);
+
+  uint64_t highest_version() const { return highest_version_; }
+
+  // Ends the warm-up.
+  void Begin();
+  // Ends an interval of the timeline.
+  void Tick();
+  // One line on the time since it was last called.
+  std::string Progress();
+  Measurement Finish();
+
+  void OnShardAnswer(int shard, int64_t ids,
+                     std::chrono::nanoseconds latency) override;
+  void OnRetry() override;
+  void OnHedge() override;
+
+ private:
+  struct Window {
+    Clock::time_point start = Clock::now();
+    Histogram latency;
+    int64_t rows = 0;
+    int64_t errors = 0;
+  };
+
+  std::atomic<uint64_t> highest_version_ = 0;
+
+  std::mutex mutex_;
+  Clock::time_point start_ = Clock::now();
+  Measurement total_;
+  Window interval_;
+  Window progress_;
+};
+
+}  // namespace rowcall::loadtest
+
+#endif  // ROWCALL_CLIENT_LOADTEST_RECORDER_H_

@@ -1,0 +1,61 @@
+// What a load test found, whether that passes, and the forms it is shown in.
+
+#ifndef ROWCALL_CLIENT_LOADTEST_REPORT_H_
+#define ROWCALL_CLIENT_LOADTEST_REPORT_H_
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "client/loadtest/recorder.h"
+#include "client/loadtest/sweep.h"
+
+namespace rowcall::loadtest {
+
+struct Thresholds {
+  double max_error_rate = 0;
+  std::optional<double> max_p50_us;
+  std::optional<double> max_p99_us;
+  std::optional<double> max_p999_us;
+  std::optional<double> min_requests_per_second;
+  std::optional<double> min_rows_per_second;
+};
+
+struct Report {
+  std::string workload;  // The workload's name, or the table's.
+  std::vector<std::string> tables;
+  std::string model;
+  std::vector<std::string> targets;
+  std::string api;  // "router" or "public".
+  int shards = 1;
+  bool verifying = false;
+  bool interrupted = false;
+
+  // For a sweep: its best step or, if none held, its slowest; but with the
+  // wrong replies and fallen versions of all.
+  Measurement result;
+  std::optional<Sweep> sweep;
+
+  // Set by Judge().
+  std::vector<std::string> failures;
+  std::vector<std::string> warnings;
+};
+
+void Judge(const Thresholds& thresholds, Report& report);
+
+// Whether the shard was asked for over 1.5 times the others' mean of ids.
+bool IsHot(const Measurement& measurement, size_t shard);
+
+// The main facts as labelled lines, for the text and the page alike.
+std::vector<std::pair<std::string, std::string>> Summarize(
+    const Report& report);
+
+std::string ToText(const Report& report);
+std::string ToJson(const Report& report);
+// One page, with no scripts and nothing to fetch.
+std::string ToHtml(const Report& report);
+
+}  // namespace rowcall::loadtest
+
+#endif  // ROWCALL_CLIENT_LOADTEST_REPORT_H_

@@ -1,0 +1,116 @@
+#include "client/loadtest/source.h"
+
+#include <utility>
+
+#include "client/flags/program.h"
+#include "client/loadtest/traffic.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/formats/source.h"
+
+namespace rowcall::loadtest {
+namespace {
+
+std::string Kind(const TableInfo& table) {
+  const std::string_view keys = table.key_type == KeyType::kDense ? "no"
+                                : table.key_type == KeyType::kString
+                                    ? "string"
+                                    : "integer";
+  return fmt::format("{} rows of shape {} with {} keys",
+                     table.quantization == Quantization::kNone
+                         ? Name(table.dtype)
+                         : Name(table.quantization),
+                     FormatShape(table.row_shape), keys);
+}
+
+absl::StatusOr<TrueTables> FromFiles(const TableFlags& flags, Source& source) {
+  ASSIGN_OR_RETURN(auto files, ReadTables(flags));
+  TrueTables tables;
+  for (auto& [name, data] : files) {
+    if (data.keys.type != KeyType::kDense) source.keys[name] = data.keys;
+    ASSIGN_OR_RETURN(tables[name], TableFromFiles(name, std::move(data)));
+  }
+  return tables;
+}
+
+absl::Status ReadLoneKeys(const TableFlags& flags, const ModelInfo& model,
+                          Source& source) {
+  for (const std::string& flag : flags.keys) {
+    const size_t equals = flag.find('=');
+    if (equals == std::string::npos) {
+      return flags::UsageError("--keys {} is not NAME=FILE", Quote(flag));
+    }
+    ASSIGN_OR_RETURN(const TableInfo table,
+                     FindTable(model, flag.substr(0, equals)));
+    ASSIGN_OR_RETURN(source.keys[table.name],
+                     ReadKeys(flag.substr(equals + 1)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TrueTables> FromSeed(const Options& options,
+                                    const ModelInfo& model, Source& source) {
+  TrueTables tables;
+  uint64_t seed = options.verify_seed;
+  for (const std::string& name : options.workload.Tables()) {
+    ASSIGN_OR_RETURN(const TableInfo table, FindTable(model, name));
+    const bool dense = table.key_type == KeyType::kDense;
+    if (!dense && !source.keys.contains(name)) {
+      return InvalidArgument(
+          "table {} is keyed; to verify it, give its keys with --keys "
+          "NAME=FILE",
+          Quote(name));
+    }
+    if (options.verify_init == Init::kNormal && !IsFloating(table.dtype)) {
+      return InvalidArgument("table {} is {}, so its rows cannot be normal",
+                             Quote(name), Name(table.dtype));
+    }
+    tables[name] = TableFromSeed(table, dense ? Keys() : source.keys[name],
+                                 options.verify_init, seed++);
+  }
+  return tables;
+}
+
+absl::Status CheckCovers(Truth& truth, const Workload& workload,
+                         const ModelInfo& model) {
+  ASSIGN_OR_RETURN(const auto tables, truth.At(model.version));
+  for (const std::string& name : workload.Tables()) {
+    ASSIGN_OR_RETURN(const TableInfo served, FindTable(model, name));
+    const auto table = tables->find(name);
+    if (table == tables->end()) {
+      return InvalidArgument(
+          "the source has no table {} to verify replies against", Quote(name));
+    }
+    if (Kind(served) != Kind(table->second->info())) {
+      return FailedPrecondition(
+          "table {} is served as {}, but the source has {}; give the source "
+          "that the servers were given",
+          Quote(name), Kind(served), Kind(table->second->info()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Source> OpenSource(const Options& options,
+                                  const ModelInfo& model) {
+  Source source;
+  if (!options.tables.tables.empty()) {
+    ASSIGN_OR_RETURN(TrueTables tables, FromFiles(options.tables, source));
+    source.truth = Truth::Fixed(std::move(tables));
+  } else {
+    RETURN_IF_ERROR(ReadLoneKeys(options.tables, model, source));
+    if (!options.verify) return source;
+    if (!options.repository.empty()) {
+      source.truth = Truth::Published({options.repository, model.name});
+    } else {
+      ASSIGN_OR_RETURN(TrueTables tables, FromSeed(options, model, source));
+      source.truth = Truth::Fixed(std::move(tables));
+    }
+  }
+  RETURN_IF_ERROR(CheckCovers(*source.truth, options.workload, model));
+  return source;
+}
+
+}  // namespace rowcall::loadtest

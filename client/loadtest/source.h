@@ -1,0 +1,28 @@
+#ifndef ROWCALL_CLIENT_LOADTEST_SOURCE_H_
+#define ROWCALL_CLIENT_LOADTEST_SOURCE_H_
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/loadtest/options.h"
+#include "client/loadtest/truth.h"
+#include "core/table/table_data.h"
+#include "rowcall/description.h"
+
+namespace rowcall::loadtest {
+
+// What the source flags say of the model under test.
+struct Source {
+  std::map<std::string, Keys> keys;  // By table.
+  std::unique_ptr<Truth> truth;      // Null if replies are not to be verified.
+};
+
+// Fails if the source could not verify one of the workload's tables.
+absl::StatusOr<Source> OpenSource(const Options& options,
+                                  const ModelInfo& model);
+
+}  // namespace rowcall::loadtest
+
+#endif  // ROWCALL_CLIENT_LOADTEST_SOURCE_H_
