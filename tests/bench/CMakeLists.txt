@@ -9,3 +9,5 @@ endfunction()
 
 add_subdirectory(kernels)
 rowcall_benchmark(read_table rowcall_core)
+add_subdirectory(peers)
+rowcall_benchmark(planning_bench rowcall_loadtest benchmark::benchmark_main)

@@ -1,0 +1,1 @@
+"""Rowcall against other ways of fetching embeddings over a network. See ../run.py."""

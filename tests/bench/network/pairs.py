@@ -1,0 +1,125 @@
+"""Times two systems turn and turn about, each at the setting that suits it best."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from .processes import holding, log
+from .systems import CORES, Figures, Setting, System
+
+LATENCIES = ("p50_us", "p99_us")
+
+
+@dataclass(frozen=True)
+class Side:
+    system: System
+    workload: Path
+    settings: Sequence[Setting]  # To choose from.
+
+
+@dataclass(frozen=True)
+class Series:
+    """One system's figures in each round."""
+
+    name: str
+    is_store: bool
+    setting: Setting
+    rounds: list[Figures]
+
+    def values(self, metric: str) -> list[float]:
+        return [figures[metric] for figures in self.rounds]
+
+    def median(self, metric: str) -> float:
+        return statistics.median(self.values(metric))
+
+
+@dataclass(frozen=True)
+class Pair:
+    row: str
+    metric: str
+    subject: Series
+    peer: Series
+
+    def ratios(self) -> list[float]:
+        """The subject over the peer, round by round."""
+        rounds = zip(self.subject.values(self.metric), self.peer.values(self.metric), strict=True)
+        return [subject / peer for subject, peer in rounds]
+
+
+def merit(metric: str, value: float) -> float:
+    """Higher is better."""
+    return -value if metric in LATENCIES else value
+
+
+def peak_settings(system: System) -> list[Setting]:
+    """Where a system's peak may lie, for large requests."""
+    if system.client in ("plain", "tensorflow"):  # Their calls block.
+        return [Setting(threads) for threads in sorted({1, CORES, 2 * CORES, 4 * CORES})]
+    shapes = sorted({(1, 1), (1, 4), (CORES, 1), (CORES, 2), (2 * CORES, 1)})
+    if system.is_store:
+        return [Setting(*shape) for shape in shapes] + [
+            Setting(threads, depth, chunk=128) for threads, depth in ((1, 2), (CORES, 1))
+        ]
+    return [Setting(*shape) for shape in [*shapes, (1, 8), (1, 16)]]
+
+
+def crowd_settings(callers: int) -> list[Setting]:
+    """The ways of sharing that many callers among threads and their connections."""
+    return [Setting(threads, callers // threads) for threads in (1, 2, 4, 16, callers)]
+
+
+@dataclass
+class Stopwatch:
+    rounds: int
+    seconds: float
+    lock: Sequence[str]
+    tune: bool = True
+    pairs: list[Pair] = field(default_factory=list)
+    _best: dict[tuple[object, ...], Setting] = field(default_factory=dict)
+
+    def check(self, side: Side) -> None:
+        """Verifies every reply for a moment, with as many in flight as any setting has."""
+        setting = max(side.settings, key=lambda one: (one.depth, one.threads))
+        side.system.trial("check", side.workload, replace(setting, rate=0), self.seconds / 4)
+
+    def compare(self, row: str, metric: str, subject: Side, peer: Side) -> Pair:
+        with holding(self.lock):
+            return self.compare_held(row, metric, subject, peer)
+
+    def compare_held(self, row: str, metric: str, subject: Side, peer: Side) -> Pair:
+        """For a caller that holds the lock."""
+        # A tail needs more samples than a rate does.
+        seconds = self.seconds * (2 if metric == "p99_us" else 1)
+        sides = (subject, peer)
+        series = [
+            Series(side.system.name, side.system.is_store, self._choose(side, metric), [])
+            for side in sides
+        ]
+        for number in range(self.rounds):
+            for i in (0, 1) if number % 2 == 0 else (1, 0):
+                side, setting = sides[i], series[i].setting
+                series[i].rounds.append(
+                    side.system.trial("measure", side.workload, setting, seconds)
+                )
+        pair = Pair(row, metric, *series)
+        log(f"{row}, {metric}: " + ", ".join(f"{s.name} {s.median(metric):,.0f}" for s in series))
+        self.pairs.append(pair)
+        return pair
+
+    def _choose(self, side: Side, metric: str) -> Setting:
+        if not self.tune or len(side.settings) == 1:
+            return side.settings[0]
+
+        def score(setting: Setting) -> float:
+            figures = side.system.trial("measure", side.workload, setting, self.seconds / 4)
+            return merit(metric, figures[metric])
+
+        system = side.system
+        key = (system.name, system.client, *system.ports, side.workload, *side.settings)
+        if key not in self._best:
+            # Short trials are noisy, so the leaders run again.
+            scores = {setting: score(setting) for setting in side.settings}
+            leaders = sorted(scores, key=lambda setting: -scores[setting])[:2]
+            self._best[key] = max(leaders, key=lambda setting: scores[setting] + score(setting))
+        return self._best[key]
