@@ -22,7 +22,7 @@ build=(
 )
 test=(
   ca-certificates iproute2 libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev openssl
-  python3-dev python3-venv
+  python3-dev python3-venv strace
 )
 # The tests and benchmarks start these themselves.
 servers=(memcached redis-server)
