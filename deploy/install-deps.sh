@@ -29,6 +29,9 @@ servers=(memcached redis-server)
 ci=(
   buildah clang-19 clang-format-19 clang-tidy-19 debootstrap git libclang-rt-19-dev nftables
   prometheus shellcheck
+  # For the Debian packages and the Go example.
+  file golang-github-golang-protobuf-1-5-dev golang-go golang-google-grpc-dev protoc-gen-go
+  protoc-gen-go-grpc
 )
 
 as_root() {

@@ -1,0 +1,58 @@
+# What `cmake --install` copies, and the two Debian packages that `cpack` makes of it.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(programs rowcall rowcall-server rowcall-loadtest)
+# Keeps libraries from outside the system's folders, such as a Conda environment's, within reach.
+set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS ${programs} COMPONENT programs)
+install(FILES proto/rowcall/v1/description.proto proto/rowcall/v1/embedding.proto
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/rowcall/v1 COMPONENT programs)
+install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT programs)
+
+set_target_properties(rowcall_core PROPERTIES EXPORT_NAME engine)
+set_target_properties(rowcall_router PROPERTIES EXPORT_NAME router)
+add_library(rowcall::engine ALIAS rowcall_core)
+add_library(rowcall::router ALIAS rowcall_router)
+# The libraries are static, so those that they use must be installed with them.
+set(internal rowcall_manifest rowcall_messages rowcall_services)
+foreach(target IN LISTS internal)
+  string(REPLACE rowcall_ internal_ name ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+endforeach()
+install(
+  TARGETS rowcall_core rowcall_router ${internal}
+  EXPORT rowcall
+  ARCHIVE COMPONENT dev
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY core/include/rowcall client/include/rowcall TYPE INCLUDE COMPONENT dev)
+
+set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rowcall)
+write_basic_package_version_file(rowcall-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(EXPORT rowcall NAMESPACE rowcall:: FILE rowcall-targets.cmake DESTINATION ${config_dir}
+        COMPONENT dev)
+install(FILES cmake/rowcall-config.cmake ${PROJECT_BINARY_DIR}/rowcall-config-version.cmake
+        DESTINATION ${config_dir} COMPONENT dev)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR DEB)
+  set(CPACK_PACKAGE_CONTACT "The Rowcall project")
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_DEB_COMPONENT_INSTALL ON)
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+
+  set(CPACK_DEBIAN_PROGRAMS_PACKAGE_NAME rowcall)
+  set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SECTION database)
+  set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SHLIBDEPS ON)
+  set(CPACK_COMPONENT_PROGRAMS_DESCRIPTION "The server, the command line and the load test.")
+
+  set(CPACK_DEBIAN_DEV_PACKAGE_NAME rowcall-dev)
+  set(CPACK_DEBIAN_DEV_PACKAGE_SECTION libdevel)
+  set(CPACK_COMPONENT_DEV_DESCRIPTION "The C++ Router and embedded engine, for CMake projects.")
+  # What rowcall-config.cmake looks for. gRPC's own config file insists on its protoc plugins.
+  set(needs libabsl-dev libfmt-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev
+            libssl-dev libxxhash-dev libzip-dev pkg-config protobuf-compiler-grpc zlib1g-dev)
+  list(JOIN needs ", " CPACK_DEBIAN_DEV_PACKAGE_DEPENDS)
+  include(CPack)
+endif()
