@@ -9,6 +9,7 @@ _labs = []
 def pytest_addoption(parser):
     parser.addoption("--download", action="store_true", help="run the tests that download a model")
     parser.addoption("--long", action="store_true", help="run the long forms of the fault tests")
+    parser.addoption("--soak", type=int, metavar="SECONDS", help="set the soak test's length")
     parser.addoption("--seed", type=int, default=0, help="seed the randomised tests")
 
 

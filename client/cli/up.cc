@@ -65,6 +65,10 @@ absl::StatusOr<UpOptions> ParseOptions(flags::CommandLine& line) {
   if (tables.tables.empty() && repository.empty()) {
     return UsageError("give --table NAME=FILE or --repository DIR to serve");
   }
+  // A server would wait for a mistyped folder for ever.
+  if (!repository.empty() && access(repository.c_str(), F_OK) != 0) {
+    return ErrnoError("--repository " + Quote(repository));
+  }
   if (line.Has("--tls-cert") && !line.Has("--tls-ca")) {
     return UsageError("--tls-cert needs --tls-ca, to check the servers with");
   }

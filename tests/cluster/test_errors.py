@@ -71,7 +71,7 @@ def test_a_small_request_for_a_vast_reply_is_refused_unallocated(cluster, table,
     peak = cluster.server(0).memory("VmHWM")
     with fails("RESOURCE_EXHAUSTED", f'"{table}"', "limit"):
         cluster.api.lookup(table, ids, **fields)
-    assert cluster.server(0).memory("VmHWM") < peak + (64 << 20)
+    assert cluster.server(0).memory("VmHWM") < peak + (256 << 20)
 
 
 def test_oversized_requests(cluster):

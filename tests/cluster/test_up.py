@@ -80,11 +80,16 @@ def test_the_environment_and_a_config_file_reach_the_servers(lab):
     assert rowcall_json("describe", "--target", address, "--token-file", token)["max_ids"] == 3
 
 
-def test_a_repository_that_is_still_empty(lab):
+def test_it_waits_for_the_first_publish_to_an_empty_folder(lab):
     address, repository = lab.address(), lab.directory / "repository"
+    flags = ["--repository", repository, "--listen", address]
+    assert "No such file" in rowcall("up", *flags, status=1).stderr
     repository.mkdir()
-    up(lab, "--repository", repository, "--listen", address)
-    rowcall("publish", repository, *lab.table("t", ROWS), "--wait", "--target", address)
+    process = lab.start(BIN / "rowcall", "up", *flags)
+    process.wait_for(lambda: "waiting for the repository" in process.log(), "a warning")
+    assert process.output() == ""
+    rowcall("publish", repository, *lab.table("t", ROWS))
+    process.wait_for(process.output, "the ready line")
     assert rowcall_json("lookup", "--target", address, "t", 1)["values"] == [2, 3]
 
 

@@ -12,6 +12,8 @@ from .api import Api, Reply, fails, message, query
 from .lab import Lab
 from .load import Load
 from .process import BIN, ROOT, Process, rowcall, rowcall_json, run, wait_for
+from .proxy import Proxy
+from .sandbox import Sandbox
 from .server import Cluster, Server
 
 __all__ = [
@@ -22,7 +24,9 @@ __all__ = [
     "Lab",
     "Load",
     "Process",
+    "Proxy",
     "Reply",
+    "Sandbox",
     "Server",
     "fails",
     "message",

@@ -145,6 +145,15 @@ class Process:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) * 1024
 
+    @property
+    def sanitized(self):
+        """Whether a sanitizer's own memory makes memory() meaningless."""
+        return "tcmalloc" not in Path(f"/proc/{self.pid}/maps").read_text()
+
+    def cpu_seconds(self):
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.pid}/fd"))
 

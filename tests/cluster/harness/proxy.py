@@ -1,0 +1,81 @@
+"""A slow or stuck link between two local ports."""
+
+import contextlib
+import queue
+import socket
+import threading
+import time
+
+
+def _split(address):
+    host, _, port = address.rpartition(":")
+    return host, int(port)
+
+
+class Proxy:
+    """A context manager that forwards TCP from `address` to `upstream`. Replies are held back for
+    `delay` seconds, and not read at all after `budget` bytes. Both can be changed at any time."""
+
+    def __init__(self, address, upstream, delay=0.0):
+        self.address = address
+        self.delay = delay
+        self.budget = float("inf")
+        self._upstream = _split(upstream)
+        self._sockets = [socket.create_server(_split(address))]
+        self._closed = False
+        self._spawn(self._accept)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._closed = True
+        for end in self._sockets:
+            self._shut(end)
+            end.close()
+
+    @staticmethod
+    def _shut(end):
+        with contextlib.suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)
+
+    @staticmethod
+    def _spawn(work, *arguments):
+        def run():
+            with contextlib.suppress(OSError):  # A socket was closed.
+                work(*arguments)
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def _accept(self):
+        while True:
+            near, _ = self._sockets[0].accept()
+            try:
+                far = socket.create_connection(self._upstream)
+            except OSError:
+                near.close()
+                continue
+            for source, sink in ((near, far), (far, near)):
+                self._sockets.append(source)
+                source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                pending = queue.SimpleQueue()
+                self._spawn(self._read, source, pending, source is far)
+                self._spawn(self._write, sink, pending)
+
+    def _read(self, source, pending, replies):
+        try:
+            while data := source.recv(1 << 16):
+                pending.put((time.monotonic() + (self.delay if replies else 0), data))
+                if replies:
+                    self.budget -= len(data)
+                while replies and self.budget <= 0 and not self._closed:
+                    time.sleep(0.01)
+        finally:
+            pending.put(None)
+
+    def _write(self, sink, pending):
+        for due, data in iter(pending.get, None):
+            if (wait := due - time.monotonic()) > 0:
+                time.sleep(wait)
+            sink.sendall(data)
+        self._shut(sink)
