@@ -59,6 +59,12 @@ class Attempts {
       status_ = Annotate(status, connection().target);
       return false;
     }
+    // A gRPC server that is shutting down cancels the calls that cross its
+    // GOAWAY. Another try makes a new connection, so even one target gets it.
+    if (absl::IsCancelled(status) && !stop_.stop_requested()) {
+      status_ = Unavailable("{} is shutting down", connection().target);
+      return ++failures_ <= lane_.connections.size();
+    }
     if (!absl::IsUnavailable(status)) {
       status_ = status;
       return false;

@@ -27,5 +27,5 @@ class Load(Process):
     def finish(self, status=0):
         """Stops it and returns its report. Status 0 means no failed request and no wrong row."""
         found = self.stop()
-        assert found == status, f"{self} exited with {found}:\n{self.log()[-4000:]}"
+        assert found == status, f"{self} exited with {found}:\n{self.output()[:600]}\n{self.log()}"
         return json.loads(self.output())
