@@ -4,6 +4,7 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <string>
@@ -69,7 +70,6 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerFlags flags) {
 }
 
 Server::~Server() {
-  exporter_.reset();
   if (versions_) versions_->Stop();
   health_->EndWatches();
   const auto deadline = std::chrono::system_clock::now() + kTimeToFinishCalls;
@@ -104,6 +104,8 @@ absl::Status Server::CheckAddresses() const {
 absl::Status Server::StartRouter() {
   Router::Options routing{.targets = options_.peers,
                           .limits = options_.limits,
+                          // Its own default does not know of a CPU quota.
+                          .streams = std::clamp(options_.threads / 2, 1, 8),
                           .max_calls_in_flight = options_.max_calls_in_flight,
                           .max_bytes_in_flight = options_.max_bytes_in_flight};
   if (!options_.peers.empty()) {

@@ -8,6 +8,7 @@ _labs = []
 
 def pytest_addoption(parser):
     parser.addoption("--download", action="store_true", help="run the tests that download a model")
+    parser.addoption("--image", action="store_true", help="build the container image and test it")
     parser.addoption("--long", action="store_true", help="run the long forms of the fault tests")
     parser.addoption("--soak", type=int, metavar="SECONDS", help="set the soak test's length")
     parser.addoption("--seed", type=int, default=0, help="seed the randomised tests")
@@ -17,6 +18,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("download") and not config.getoption("--download"):
             item.add_marker(pytest.mark.skip(reason="downloads a model; pass --download"))
+        if item.get_closest_marker("image") and not config.getoption("--image"):
+            item.add_marker(pytest.mark.skip(reason="builds the image; pass --image"))
         if config.getoption("--long"):
             item.add_marker(pytest.mark.timeout(3600), append=False)
 

@@ -3,6 +3,7 @@
 #
 #   tests/run.sh              the unit tests, then the tests that run real clusters
 #   tests/run.sh --download   also serve a real model from Hugging Face
+#   tests/run.sh --image      also build the container image, with buildah and as root
 #   tests/run.sh --long       the long forms of the fault tests, with a 10-minute soak
 #
 # Any other argument goes to pytest, such as `-k replica` or `--seed 7`. ROWCALL_BUILD names

@@ -1,0 +1,77 @@
+"""The alert rules under promtool, and the dashboard against a real Prometheus."""
+
+import json
+import math
+import re
+import urllib.parse
+import urllib.request
+
+import numpy as np
+import yaml
+from harness import ROOT, fails, rowcall, run
+from hosts import needs
+
+MONITORING = ROOT / "deploy/monitoring"
+RULES = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]
+
+
+@needs("promtool")
+def test_alerts_fire_when_they_should():
+    run("promtool", "check", "config", MONITORING / "prometheus.yml")
+    run("promtool", "test", "rules", ROOT / "tests/deploy/alerts_test.yml")
+
+
+def test_every_alert_is_tested_and_explained():
+    for path in ("tests/deploy/alerts_test.yml", "docs/operations.md"):
+        named = set(re.findall(r"Rowcall[A-Z]\w+", (ROOT / path).read_text()))
+        assert named == {rule["alert"] for rule in RULES}
+
+
+@needs("prometheus")
+def test_every_dashboard_query_has_data(lab):
+    repository = lab.directory / "repo"
+    rowcall("publish", repository, *lab.table("items", np.ones((100, 4), np.float32)))
+    cluster = lab.cluster("--repository", repository, shards=2, metrics=True)
+    targets = [{"targets": [server.metrics_address for server in cluster.servers]}]
+    config = lab.directory / "prometheus.yml"
+    scrape = {"job_name": "models", "scrape_interval": "500ms", "static_configs": targets}
+    config.write_text(yaml.safe_dump({"scrape_configs": [scrape]}))
+    address = lab.address()
+    prometheus = lab.start(
+        "prometheus",
+        f"--config.file={config}",
+        f"--storage.tsdb.path={lab.directory}/tsdb",
+        f"--web.listen-address={address}",
+    )
+    prometheus.wait_for(lambda: "ready to receive web requests" in prometheus.log(), "readiness")
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def ask(expression):
+        url = f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
+        with opener.open(url) as response:
+            return json.load(response)["data"]["result"]
+
+    def ask_with_traffic(expression):
+        cluster.api.lookup("items", [0, 1, 100], on_missing="zeros")
+        with fails("OUT_OF_RANGE"):
+            cluster.api.lookup("items", [100])
+        return [s for s in ask(expression) if math.isfinite(float(s["value"][1]))]
+
+    dashboard = json.loads((MONITORING / "dashboard.json").read_text())
+    queries = [target for panel in dashboard["panels"] for target in panel.get("targets", [])]
+    assert queries
+    for query in queries:
+        expression = query["expr"].replace("$job", "models").replace("$__rate_interval", "1m")
+        samples = prometheus.wait_for(lambda e=expression: ask_with_traffic(e), expression)
+        assert set(re.findall(r"{{(\w+)}}", query["legendFormat"])) <= set(samples[0]["metric"])
+
+    variable = dashboard["templating"]["list"][1]["query"]
+    metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable).groups()
+    assert {sample["metric"][label] for sample in ask(metric)} == {"models"}
+
+    # The same series, and an alert's own expression, tell of a real loss.
+    shard_down = next(rule["expr"] for rule in RULES if rule["alert"] == "RowcallShardDown")
+    prometheus.wait_for(lambda: not ask(shard_down), "a whole cluster")
+    cluster.server(shard=1).kill()
+    (alert,) = prometheus.wait_for(lambda: ask(shard_down), "the alert")
+    assert alert["metric"] == {"job": "models", "shard": "1"}
