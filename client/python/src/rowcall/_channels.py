@@ -1,9 +1,11 @@
 """Sends one message to one address with gRPC, and turns a failure into an exception."""
 
 import asyncio
+import contextlib
 import ctypes
 import os
 import weakref
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import grpc
@@ -60,6 +62,12 @@ class _Process:
         self.started_grpc = False
         self.inherited_grpc = False
         self.channels: weakref.WeakSet[Channels] = weakref.WeakSet()
+
+    def before_fork(self) -> None:
+        # Another library may have started it. On Linux, the names of its threads tell.
+        for name in () if self.started_grpc else Path("/proc/self/task").glob("*/comm"):
+            with contextlib.suppress(OSError):
+                self.started_grpc |= name.read_bytes().startswith((b"grpc_", b"event_engine"))
 
     def after_fork(self) -> None:
         self.inherited_grpc = self.started_grpc
@@ -143,4 +151,4 @@ def _translate(error: Any) -> Error:
 
 process = _Process()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=process.after_fork)
+    os.register_at_fork(before=process.before_fork, after_in_child=process.after_fork)

@@ -16,7 +16,7 @@ from ._publisher.version import check_metadata
 from ._query import Values
 from ._tables import check_name, to_keys, to_table
 
-_MOST_PARTS = 4096
+_MOST_SHARDS = 4096
 
 
 def publish(
@@ -30,7 +30,7 @@ def publish(
     base: int | None = None,
     delete: Mapping[str, Values] | None = None,
     drop_tables: Iterable[str] = (),
-    parts: int = 1,
+    shards: int = 1,
     strategy: Literal["mod", "div"] = "mod",
 ) -> int:
     """Adds a version to a model, and returns its number.
@@ -50,19 +50,19 @@ def publish(
         base: Raise FailedPreconditionError unless this is the newest version.
         delete: For a delta, the keys to remove, by table.
         drop_tables: Tables that are not to carry over.
-        parts: Files for each table. With one for each shard, a server reads only its own.
-        strategy: How those split a dense table.
+        shards: Write a file for each of this many, so that a server reads only its own.
+        strategy: The one that those shards use.
     """
     check_name(model, "model")
     if not os.fspath(repository):
         raise InvalidArgumentError("the repository's path is empty")
-    if not 1 <= parts <= _MOST_PARTS or strategy not in ("mod", "div"):
+    if not 1 <= shards <= _MOST_SHARDS or strategy not in ("mod", "div"):
         raise InvalidArgumentError(
-            f"parts is 1 to {_MOST_PARTS} and strategy mod or div, not {parts} and {strategy!r}"
+            f"shards is 1 to {_MOST_SHARDS} and strategy mod or div, not {shards} and {strategy!r}"
         )
     drop = {drop_tables} if isinstance(drop_tables, str) else set(drop_tables)
-    if delta and (drop or parts != 1):
-        raise InvalidArgumentError("drop_tables and parts need a full publish; leave out delta")
+    if delta and (drop or shards != 1):
+        raise InvalidArgumentError("drop_tables and shards need a full publish; leave out delta")
     if delete and not delta:
         raise InvalidArgumentError("delete needs delta=True")
     stored = None
@@ -90,7 +90,7 @@ def publish(
         checked,
         drop=drop,
         stored=stored,
-        parts=parts,
+        parts=shards,
         strategy=strategy,
         metadata=text,
         base=base,

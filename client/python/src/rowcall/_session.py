@@ -170,7 +170,7 @@ class Session:
                 ) from None
             except UnauthenticatedError as error:
                 raise UnauthenticatedError(
-                    f"{address}: {error}; pass credentials=rowcall.Credentials(token_file=...)"
+                    f"{address}: {error}; give the client credentials=rowcall.Credentials(...)"
                 ) from None
             else:
                 self._preferred = index

@@ -1,0 +1,49 @@
+"""Fixtures for the Python package, which pytest.ini puts on the path."""
+
+import sys
+import textwrap
+
+import pytest
+import rowcall
+from harness import ROOT, run, wait_for
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Runs a new interpreter that has the package, and a user's gRPC settings."""
+
+    def start(*argv, **options):
+        env = {"PYTHONPATH": str(ROOT / "client/python/src")}
+        unset = ["env", "-u", "GRPC_ENABLE_FORK_SUPPORT"]
+        words = [textwrap.dedent(str(word)) for word in argv]
+        return run(*unset, sys.executable, *words, env=env, timeout=240, **options)
+
+    return start
+
+
+class Live:
+    """A repository, three shards that follow it, and a client."""
+
+    def __init__(self, lab, *flags):
+        self.repository = lab.directory / "repository"
+        rowcall.publish(self.repository, {"first": [[0.0]]})
+        self.cluster = lab.cluster("--repository", self.repository, *flags, shards=3)
+        self.address = self.cluster.addresses[0]
+        self.client = lab.enter(rowcall.Client(self.address, timeout=60))
+
+    def publish(self, tables=None, **options):
+        """Returns once the version is being served."""
+        version = rowcall.publish(self.repository, tables, **options)
+        wait_for(lambda: self.client.describe().models["default"].version >= version)
+        return version
+
+
+@pytest.fixture(scope="module")
+def live(module_lab):
+    """Keeps replaced versions for as long as any test could take."""
+    return Live(module_lab, "--grace-period", "10m")
+
+
+@pytest.fixture
+def start_live(lab):
+    return lambda *flags: Live(lab, *flags)

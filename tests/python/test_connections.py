@@ -1,0 +1,214 @@
+"""Failover, deadlines, credentials, snapshots and forks."""
+
+import asyncio
+import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import rowcall
+from harness import run, wait_for
+
+ROWS = np.arange(12, dtype=np.float32).reshape(6, 2)
+
+
+def stamped(value):
+    return {"stamp": np.full((300, 1), value, np.float32)}
+
+
+def answers(client):
+    try:
+        return client.lookup("t", 1).tolist() == [2, 3]
+    except rowcall.UnavailableError:
+        return False
+
+
+@pytest.mark.parametrize("target", ["", "localhost", "http://a:1", "a:0", "a:1,", []])
+def test_a_malformed_address_is_refused(target):
+    with pytest.raises(ValueError, match="HOST:PORT"):
+        rowcall.Client(target)
+
+
+def test_a_server_that_is_down_is_named_and_found_once_it_is_up(lab):
+    address = lab.address()
+    with rowcall.Client(address, timeout=60) as client:
+        with pytest.raises(ConnectionError, match=f"(?s){address}.*rowcall describe"):
+            client.lookup("t", [1])
+        lab.server(*lab.table("t", ROWS), address=address)
+        wait_for(lambda: answers(client))
+    with pytest.raises(rowcall.Error, match="closed"):
+        client.lookup("t", [1])
+
+
+@pytest.mark.parametrize(("fail", "mend"), [("kill", "start"), ("pause", "resume")])
+def test_no_lookup_fails_while_one_server_is_left(lab, fail, mend):
+    servers = [lab.server(*lab.table("t", ROWS)) for _ in range(2)]
+    with rowcall.Client([server.address for server in servers], timeout=60) as client:
+        assert answers(client)
+        for server in servers:
+            getattr(server, fail)()
+            assert answers(client)
+            getattr(server, mend)()
+            server.await_ready()
+
+
+def test_deadlines_and_cancellation(lab):
+    server = lab.server(*lab.table("t", ROWS))
+
+    async def main():
+        async with rowcall.AsyncClient(server.address, timeout=60) as client:
+            await client.lookup("t", 1)
+            server.pause()
+            with pytest.raises(rowcall.DeadlineExceededError, match=r"within 0\.2 s.*timeout="):
+                await client.lookup("t", 1, timeout=0.2)
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(client.lookup("t", 1), 0.05)
+            server.resume()
+            assert list(await client.lookup("t", 1)) == [2, 3]
+
+    asyncio.run(main())
+
+
+def test_a_failed_shard_is_an_error_unless_partial_results_are_asked_for(lab):
+    cluster = lab.cluster(*lab.table("t", ROWS), shards=2)
+    cluster.server(shard=1).kill()
+    with rowcall.Client(cluster.addresses[0], timeout=60) as client:
+        with pytest.raises(rowcall.UnavailableError, match="shard 1") as failure:
+            client.lookup("t", [2, 3])
+        assert "No server could answer" not in str(failure.value)  # It was not retried.
+        reply = client.lookup_many({"q": rowcall.Query("t", [2, 3])}, allow_partial=True)
+    assert reply["q"].tolist() == [[4, 5], [0, 0]]
+    assert (list(reply.unavailable["q"]), reply.failed_shards) == ([1], (1,))
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_mutual_tls_and_a_token_that_changes(lab):
+    cert, key, tokens, mine = (lab.directory / name for name in ("cert", "key", "tokens", "mine"))
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=rowcall.test"
+    run(
+        *request.split(), "-addext", "subjectAltName=DNS:rowcall.test", "-out", cert, "-keyout", key
+    )
+    tokens.write_text("right\n")
+    mine.write_text("wrong-one\n")
+    flags = ["--tls-cert", cert, "--tls-key", key, "--tls-ca", cert, "--require-client-cert"]
+    server = lab.server(*lab.table("t", ROWS), *flags, "--token-file", tokens, wait=False)
+
+    def connect(**fields):
+        credentials = rowcall.Credentials(**fields)
+        return lab.enter(rowcall.Client(server.address, timeout=60, credentials=credentials))
+
+    trust = {"tls_ca_file": cert, "tls_server_name": "rowcall.test"}
+    mutual = {**trust, "tls_cert_file": cert, "tls_key_file": key}
+    good = connect(**mutual, token="right")
+    server.wait_for(lambda: answers(good), "a lookup")
+    assert not answers(connect(token="right"))
+    with pytest.raises(rowcall.UnauthenticatedError, match="client certificate"):
+        connect(**trust, token="right").describe()
+
+    rotating = connect(**mutual, token_file=mine)
+    with pytest.raises(rowcall.UnauthenticatedError, match="credentials=") as refusal:
+        rotating.describe()
+    assert "wrong-one" not in str(refusal.value)
+    mine.write_text("# renewed\r\n\r\nright\r\n")
+    assert answers(rotating)
+    assert "right" not in repr(rowcall.Credentials(token="right"))
+
+
+def test_a_snapshot_covers_its_own_thread_and_client(live):
+    client = live.client
+    first = live.publish(stamped(1))
+    with client.snapshot() as snapshot, ThreadPoolExecutor(1) as other_thread:
+        assert snapshot.version is None
+        assert client.lookup("stamp", 0) == 1
+        second = live.publish(stamped(2))
+        with client.snapshot():
+            assert client.lookup("stamp", 0) == 1
+        assert snapshot.version == first
+        assert client.lookup("stamp", 0, version=second) == 2
+        assert other_thread.submit(client.lookup, "stamp", 0).result() == 2
+        with pickle.loads(pickle.dumps(client)) as other_client:
+            assert other_client.lookup("stamp", 0) == 2
+    assert client.lookup("stamp", 0) == 2
+    with client.snapshot(first):
+        assert client.lookup("stamp", 0) == 1
+
+
+def test_a_snapshot_that_outlasts_its_version_fails(start_live):
+    live = start_live()
+    first = live.publish(stamped(1))
+    live.publish(stamped(2))
+
+    def read_until_refused():
+        with live.client.snapshot(first):
+            wait_for(lambda: live.client.lookup("stamp", 0) != 1)
+
+    with pytest.raises(rowcall.FailedPreconditionError, match="start a new snapshot"):
+        read_until_refused()
+
+
+def test_split_and_concurrent_lookups_never_mix_versions(live, lab):
+    live.publish(stamped(0))
+    gateway = lab.gateway(live.cluster, "--max-ids", 10)
+
+    async def main(publishing):
+        seen = set()
+        async with rowcall.AsyncClient(gateway.address, timeout=60) as client:
+            while not publishing.done():
+                assert len(np.unique(await client.lookup("stamp", range(300)))) == 1
+                with client.snapshot():
+                    calls = (client.lookup("stamp", range(10 * n)) for n in range(1, 9))
+                    [stamp] = np.unique(np.concatenate(await asyncio.gather(*calls)))
+                seen.add(stamp)
+        return seen
+
+    with ThreadPoolExecutor(1) as pool:
+        publishing = pool.submit(lambda: [live.publish(stamped(n)) for n in range(1, 16)])
+        assert len(asyncio.run(main(publishing))) > 1
+        publishing.result()
+
+
+@pytest.mark.parametrize("parent", ["idle", "calling", "another library"])
+def test_forked_children_and_their_parent_all_go_on(lab, python, parent):
+    server = lab.server(*lab.table("t", ROWS))
+    script = """
+        import asyncio, os, sys, threading
+        import grpc, rowcall
+
+        address, parent = sys.argv[1:]
+        client = rowcall.Client(address, timeout=60)
+        done, failures = threading.Event(), []
+        threading.excepthook = failures.append
+
+        def check():
+            assert client.lookup("t", [1]).tolist() == [[2, 3]]
+
+        def keep_calling():
+            while not done.wait(0.001):
+                check()
+
+        if parent == "another library":
+            channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+            channel.unary_unary("/rowcall.v1.EmbeddingService/Describe")(b"")
+        else:
+            check()
+        thread = threading.Thread(target=keep_calling if parent == "calling" else None)
+        thread.start()
+        for generation in range(2):
+            if child := os.fork():
+                assert os.waitpid(child, 0)[1] == 0
+                break
+            check()
+            assert asyncio.run(rowcall.AsyncClient(address, timeout=60).lookup("t", 0))[1] == 1
+            try:
+                client.lookup("t", [6])
+            except rowcall.OutOfRangeError:
+                print("refused", flush=True)
+        check()
+        done.set()
+        if generation:
+            os._exit(0)
+        thread.join()
+        assert not failures
+    """
+    assert python("-c", script, server.address, parent).stdout.split() == ["refused"] * 2
