@@ -89,7 +89,9 @@ absl::StatusOr<Array> ReadCsv(const Tensor& text, char delimiter,
   for (Records records(lines, delimiter); records.Next();) {
     const Cells cells = records.cells();
     const auto fail = [&](const absl::Status& error) {
-      return LineError(records.line(), error, rows == 0, options);
+      const bool fits =
+          sample.has_header && cells.size() == sample.columns.size();
+      return LineError(records.line(), error, rows == 0 && !fits, options);
     };
     if (AreEmpty(cells)) {
       empty_line = records.line();

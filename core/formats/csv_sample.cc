@@ -30,6 +30,11 @@ Record Keep(const Records& records) {
   return record;
 }
 
+bool IsEnclosed(std::string_view vector) {
+  return vector.ends_with(']') || vector.ends_with('}') ||
+         (vector.ends_with(')') && !vector.starts_with('('));
+}
+
 int64_t CountValues(Lines lines, char delimiter) {
   constexpr int kRecords = 32;
   Records records(std::move(lines), delimiter);
@@ -39,8 +44,9 @@ int64_t CountValues(Lines lines, char delimiter) {
     for (const std::string_view cell : records.cells()) {
       CellCounts counts;
       counts.Add(cell);
+      const bool enclosed = counts.bracketed > 0 && IsEnclosed(Trim(cell));
       // A line that was not split at all says nothing for this delimiter.
-      if (records.cells().size() == 1 && counts.bracketed == 0) break;
+      if (records.cells().size() == 1 && !enclosed) break;
       // Cutting "a 0,5 1,5" at its commas also gives a list of whole numbers.
       const bool last = cell.data() == records.cells().back().data();
       if (counts.bare_vectors > 0 && !last &&
@@ -51,7 +57,7 @@ int64_t CountValues(Lines lines, char delimiter) {
       if (counts.vectors() > 0) AppendVector(cell, values).IgnoreError();
       // Brackets are never there by chance, even around a broken vector.
       total += counts.numbers() + std::ssize(values) +
-               counts.bracketed * std::ssize(cell);
+               (enclosed ? std::ssize(cell) : 0);
     }
   }
   return total;

@@ -1,6 +1,7 @@
 #include "core/formats/key_lines.h"
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -21,20 +22,48 @@ constexpr size_t kNone = std::string_view::npos;
 
 // The delimiter, if the lines have columns.
 std::optional<char> FindKeyDelimiter(Lines lines, const ReadOptions& options) {
-  const std::string_view first = lines.NextFilled().value_or("");
-  const std::string_view second = lines.NextFilled().value_or(first);
-  // One key may hold a tab, or be one; a table has them on every line.
-  const auto in_both = [&](char c) {
-    return Trim(first).find(c) != kNone && second.find(c) != kNone;
-  };
-  if (in_both('\t') ||
-      (first.starts_with('\t') && second.find('\t') != kNone)) {
-    return '\t';
+  constexpr int kSampleLines = 16;
+  int sampled = 0;
+  std::map<char, int> lines_with;
+  for (; sampled < kSampleLines; ++sampled) {
+    const std::optional<std::string_view> line = lines.NextFilled();
+    if (!line) break;
+    for (const char c : {'\t', ';', ','}) {
+      lines_with[c] += line->find(c) != kNone ? 1 : 0;
+    }
   }
+  // One key may hold a tab; a table has them on most lines.
+  if (2 * lines_with['\t'] > sampled) return '\t';
   const std::string path = absl::AsciiStrToLower(options.path);
   if (!path.ends_with(".csv") && !path.ends_with(".csv.gz"))
     return std::nullopt;
-  return in_both(';') && !in_both(',') ? ';' : ',';
+  return 2 * lines_with[';'] > sampled ? ';' : ',';
+}
+
+bool IsEmpty(std::string_view cell) { return cell.empty(); }
+
+// Moves to the next record that has anything in it.
+bool NextFilled(Records& records) {
+  while (records.Next()) {
+    if (!std::ranges::all_of(records.cells(), IsEmpty)) return true;
+  }
+  return false;
+}
+
+// Moves from the first record past any titles. A title fills fewer cells than
+// the rows do, and is skipped only while there are too many lines for a header
+// and `rows` keys.
+void SkipTitles(Records& records, int64_t rows) {
+  const auto filled = [](const Records& record) {
+    return std::ssize(record.cells()) -
+           std::ranges::count_if(record.cells(), IsEmpty);
+  };
+  int64_t below = 0;
+  int64_t widest = 0;
+  for (Records ahead = records; NextFilled(ahead); ++below) {
+    widest = std::max(widest, filled(ahead));
+  }
+  for (; below > rows && filled(records) < widest; --below) NextFilled(records);
 }
 
 absl::Status CountError(int64_t keys, int64_t rows, std::string_view first) {
@@ -50,7 +79,10 @@ absl::Status AddColumn(const Lines& lines, char delimiter,
                        const ReadOptions& options, std::optional<int64_t> rows,
                        KeyList& keys) {
   Records records(lines, delimiter);
-  if (!records.Next()) return absl::OkStatus();
+  if (!NextFilled(records)) {
+    return rows > 0 ? CountError(0, *rows, "") : absl::OkStatus();
+  }
+  if (rows) SkipTitles(records, *rows);
   CsvSample sample;
   CellCounts counts;
   size_t column = 0;
@@ -58,10 +90,12 @@ absl::Status AddColumn(const Lines& lines, char delimiter,
     counts.Add(cell);
     sample.columns.push_back({.name = std::string(Trim(cell))});
   }
+  while (sample.columns.size() > 1 && sample.columns.back().name.empty()) {
+    sample.columns.pop_back();
+  }
   // The projector's rule is that several columns have a header and one has
   // none. A vocabulary with counts or scores has none either.
-  bool header =
-      counts.filled() > 0 && sample.columns.size() > 1 && counts.numbers() == 0;
+  bool header = sample.columns.size() > 1 && counts.numbers() == 0;
   if (!options.tensor.empty()) {
     ASSIGN_OR_RETURN(column, FindColumn(sample, options.tensor));
     header = sample.columns[column].name == options.tensor ||
@@ -69,20 +103,19 @@ absl::Status AddColumn(const Lines& lines, char delimiter,
   } else if (header) {
     const auto rank = [](const CsvColumn& candidate) {
       const KeyName name = ClassifyName(candidate.name);
-      return name == KeyName::kId ? 2 : name == KeyName::kIndex ? 0 : 1;
+      return name == KeyName::kIndex ? -1 : static_cast<int>(name);
     };
     column = std::ranges::max_element(sample.columns, {}, rank) -
              sample.columns.begin();
   }
 
   int64_t count = 0;
-  for (bool more = !header || records.Next(); more; more = records.Next()) {
+  for (bool more = !header || NextFilled(records); more;
+       more = NextFilled(records)) {
     const auto& cells = records.cells();
-    const auto empty = [](std::string_view cell) { return cell.empty(); };
-    if (std::ranges::all_of(cells, empty)) continue;
     const size_t width = std::min(cells.size(), sample.columns.size());
     if (column >= width ||
-        !std::all_of(cells.begin() + width, cells.end(), empty)) {
+        !std::all_of(cells.begin() + width, cells.end(), IsEmpty)) {
       return InvalidArgument("line {} has {} cells, but the first line has {}",
                              records.line(), cells.size(),
                              sample.columns.size());

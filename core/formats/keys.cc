@@ -10,6 +10,7 @@
 #include "core/formats/lines.h"
 #include "core/formats/numbers.h"
 #include "core/tensor/copy.h"
+#include "spdlog/spdlog.h"
 
 namespace rowcall {
 namespace {
@@ -95,7 +96,8 @@ absl::StatusOr<Keys> DecodeStrings(const Tensor& list, bool unicode,
 absl::Status KeyList::Add(std::string_view key, int64_t line) {
   ++size_;
   if (all_integers_ && type_ != KeyType::kString) {
-    const std::optional<int64_t> integer = ParseIntegerKey(key);
+    const std::optional<int64_t> integer =
+        ParseIntegerKey(type_ ? Trim(key) : key);
     if (type_ == KeyType::kInteger) {
       if (integer) return AppendInteger(integers_, *integer);
       return InvalidArgument("line {}: the key {} is not a 64-bit integer",
@@ -104,11 +106,11 @@ absl::Status KeyList::Add(std::string_view key, int64_t line) {
     all_integers_ = integer && !HasLeadingZero(key);
     if (all_integers_) RETURN_IF_ERROR(AppendInteger(integers_, *integer));
   }
-  if (all_numbers_ && !IsInteger(key)) {
-    all_numbers_ = LooksNumeric(key);
-    if (mangled_line_ == 0) {
-      mangled_line_ = line;
-      mangled_key_ = key;
+  if (!IsInteger(key)) {
+    all_numbers_ = all_numbers_ && LooksNumeric(key);
+    if (++odd_keys_ == 1) {
+      first_odd_line_ = line;
+      first_odd_key_ = key;
     }
   }
   RETURN_IF_ERROR(text_.Append(key));
@@ -116,11 +118,28 @@ absl::Status KeyList::Add(std::string_view key, int64_t line) {
 }
 
 absl::Status KeyList::CheckNotMangled(const ReadOptions& options) const {
-  if (type_ || !all_numbers_ || mangled_line_ == 0) return absl::OkStatus();
+  if (type_ || odd_keys_ == 0) return absl::OkStatus();
+  if (!all_numbers_) {
+    if (odd_keys_ == 1 && size_ > 3) {
+      spdlog::warn(
+          "{}: line {}: all keys but {} are integers, so all are read as "
+          "strings; "
+          "remove that line if it is no row, or pass --key-type {}=string",
+          Quote(options.path), first_odd_line_, Quote(first_odd_key_),
+          options.table);
+    }
+    return absl::OkStatus();
+  }
   return InvalidArgument(
-      "line {}: the keys are numbers, but {} is not a plain integer; write ids "
-      "as digits alone, or pass --key-type {}=string to keep them as they are",
-      mangled_line_, Quote(mangled_key_), options.table);
+      "line {}: the keys are numbers, but {} is not a plain integer; {}, or "
+      "pass "
+      "--key-type {}=string to keep them as they are",
+      first_odd_line_, Quote(first_odd_key_),
+      IsInteger(Trim(first_odd_key_))
+          ? fmt::format("pass --key-type {}=integer to drop the spaces",
+                        options.table)
+          : "write ids as digits alone",
+      options.table);
 }
 
 absl::StatusOr<Keys> KeyList::Finish() {

@@ -26,7 +26,8 @@ class KeyList {
   absl::Status Add(std::string_view key, int64_t line);
 
   // Fails if the keys look like ids that were damaged on the way: all numbers,
-  // but some written as "12.0", "1.2E+17", " 12" or "".
+  // but some written as "12.0", "1.2E+17", " 12" or "". Warns of a lone
+  // word among integers, such as "Total".
   absl::Status CheckNotMangled(const ReadOptions& options) const;
 
   // Call it once, and last.
@@ -37,8 +38,9 @@ class KeyList {
   int64_t size_ = 0;
   bool all_integers_ = true;
   bool all_numbers_ = true;
-  int64_t mangled_line_ = 0;
-  std::string mangled_key_;
+  int64_t odd_keys_ = 0;  // Those that are not just digits.
+  int64_t first_odd_line_ = 0;
+  std::string first_odd_key_;
   Spill integers_;
   Spill ends_;
   Spill text_;

@@ -25,6 +25,15 @@ size_t FindClosingQuote(std::string_view text) {
   return at;
 }
 
+// If `text` starts with a list such as "[1, 2]", whose writer forgot that its
+// commas need quotes, the place of its closing bracket. Otherwise 0.
+size_t ListEnd(std::string_view text) {
+  const size_t open = text.size() - SkipSpaces(text).size();
+  if (!text.substr(open).starts_with('[')) return 0;
+  const size_t close = text.find_first_not_of("0123456789+-.eE, ", open + 1);
+  return close != kNone && text[close] == ']' ? close : 0;
+}
+
 }  // namespace
 
 std::string_view Trim(std::string_view text) {
@@ -85,7 +94,8 @@ bool Records::Next() {
   for (std::string_view rest = spaces ? Trim(*line) : *line;;) {
     if (spaces) rest = SkipSpaces(rest);
     if (spaces || !SkipSpaces(rest).starts_with('"') || !TakeQuoted(rest)) {
-      cells_.push_back(rest.substr(0, rest.find(delimiter_)));
+      cells_.push_back(rest.substr(
+          0, rest.find(delimiter_, delimiter_ == ',' ? ListEnd(rest) : 0)));
       rest.remove_prefix(cells_.back().size());
     }
     if (rest.empty()) return true;

@@ -146,7 +146,9 @@ void CellCounts::Add(std::string_view cell) {
     std::vector<float> values;
     if (open != kNone) {
       AppendTokens(cell.substr(open), values);
-      ++(values.empty() ? texts : bracketed);
+      // "(0.5)" is how accountants write -0.5.
+      const size_t fewest = cell[open] == '(' ? 2 : 1;
+      ++(values.size() < fewest ? texts : bracketed);
     } else {
       const bool vector = AppendVector(cell, values).ok() && values.size() > 1;
       ++(vector ? bare_vectors : texts);

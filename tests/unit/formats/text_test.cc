@@ -129,8 +129,9 @@ TEST_F(TextTest, ReadsDelimitedIdsAndDenseRows) {
       {"17,0.5,-1.25\n4,2.5,0.75\n", "x,y,movieId\n0.5,-1.25,17\n2.5,0.75,4\n",
        "sku,d0,d1\n17,0.5,-1.25\n4,2.5,0.75\n",
        ",0,1\n17,0.5,-1.25\n4,2.5,0.75\n",
-       "# id x y\n17 0.5 -1.25\n4 2.5 0.75\n",
-       "17,[0.5 -1.25]\n4,[2.5 0.75]\n"},
+       "# id x y\n17 0.5 -1.25\n4 2.5 0.75\n", "17,[0.5 -1.25]\n4,[2.5 0.75]\n",
+       "17,[0.5, -1.25]\n4, [2.5,0.75]\n",
+       "v,id\n[0.5 -1.25],17\n[2.5 0.75],4\n"},
       kIds);
   ExpectAllRead(
       {"0.5,-1.25\n2.5,0.75\n", "0.5\t-1.25\n2.5\t0.75\n",
@@ -146,7 +147,7 @@ TEST_F(TextTest, KeepsDelimitedKeysAsTheyAre) {
   EXPECT_EQ(Parse("\"\t1\n.\"\t2\n"), R"("\"": 1 | ".\"": 2)");
   EXPECT_EQ(Parse("id,x\n007,1\n7,2\n"), R"("007": 1 | "7": 2)");
   EXPECT_EQ(Parse("id,x\n18446744073709551614,1\n-1,2\n"), "-2: 1 | -1: 2");
-  EXPECT_EQ(Parse("id,x\n007,1\n", {.key_types = {"t=integer"}}), "7: 1");
+  EXPECT_EQ(Parse("id,x\n007 ,1\n", {.key_types = {"t=integer"}}), "7: 1");
   EXPECT_EQ(Parse("id,x\n7,1\n", {.key_types = {"t=string"}}), "\"7\": 1");
 }
 
@@ -198,6 +199,7 @@ TEST_F(TextTest, RefusesBrokenDelimitedText) {
       {"id,x,y\na,0.5,n/a\nb,1.5,2.5\n", "\"n/a\" is not a number"},
       {"id,d0,d1\na,0.5,n/a\nb,1.5,n/a\n", "\"n/a\" is not a number"},
       {"a;0,5;1,5\nb;0.5;1,5\n", "line 2: column 2: \"0.5\" does not use ','"},
+      {"id,x,y\na,(0.5),1.5\nb,(2.5),3.5\n", "\"(0.5)\" is not a number"},
       {"id,v\na,[0.5 ... 1.5]\n", "\"...\" stands for values"},
       {"id,v\na,[1 2]\nb,[1 2 3]\n", "line 3: its vector has 3 values"},
       {"id,v\na,[1 2]\nb,[1 2\n", "closing bracket"},
@@ -228,7 +230,8 @@ TEST_F(TextTest, TakesKeysFromLinesAndFromProjectorMetadata) {
         "cat\r\n\r\ndog\r\n \r\n"s,
         Utf16("cat\ndog\n"), Gzip("cat\ndog\n"),
         "word\tcount\ncat\t9\ndog\t8\n"s, "\tpet\n0\tcat\n1\tdog\n"s,
-        "cat\t-1.5\ndog\t-2.5\n"s}) {
+        "cat\t-1.5\ndog\t-2.5\n"s, "cat\t\ndog\t\n"s,
+        "Pets\n\t\ncount\tword\n9\tcat\n8\tdog\n"s}) {
     EXPECT_EQ(WithKeys(keys), kWords) << keys;
   }
   EXPECT_EQ(WithKeys("17\n4\n"), kIds);
@@ -242,6 +245,9 @@ TEST_F(TextTest, TakesKeysFromLinesAndFromProjectorMetadata) {
   EXPECT_THAT(WithKeys("cat\n\n"),
               HasSubstr("\"keys\": it has 1 keys for 2 rows"));
   EXPECT_THAT(WithKeys("word\tn\ncat\t9\n"), HasSubstr("1 keys for 2 rows"));
+  EXPECT_THAT(WithKeys("word\tkind\na\tx\ncat\ty\ndog\tz\n"),
+              HasSubstr("3 keys for 2 rows"));
+  EXPECT_THAT(WithKeys("", "keys.csv"), HasSubstr("0 keys for 2 rows"));
   EXPECT_THAT(WithKeys("17.0\n4.0\n"), HasSubstr("--key-type t=string"));
   EXPECT_THAT(Parse("a 1 2\n", {.keys = {"t=keys"}}),
               HasSubstr("keys of its own"));
