@@ -134,8 +134,10 @@ class LogReader {
       }
     }
     return absl::OkStatus();
-  } catch (const Json::exception&) {
-    return InvalidArgument("record {} is not JSON", log_.lengths.size() + 1);
+  } catch (const Json::exception& error) {
+    const Text what = error.what();
+    return InvalidArgument("record {} is not JSON: {}", log_.lengths.size() + 1,
+                           Quote(what.substr(what.find(": ") + 2)));
   }
 
   absl::Status AddRecord(const Json& record) {

@@ -145,7 +145,7 @@ std::string Percentiles(const Histogram& latency) {
   };
   Series curve{"latency of successful requests", "main"};
   const double most = std::log10(static_cast<double>(latency.count()));
-  for (int step = 0; step <= 40 && step <= 8 * most; ++step) {
+  for (int step = 0; step <= 40 && step <= 8 * std::ceil(most); ++step) {
     const double nines = step / 8.0;
     curve.points.emplace_back(nines, latency.Percentile(percent(nines)));
   }

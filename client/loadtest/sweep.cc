@@ -30,6 +30,8 @@ void Sweep::Run(
     const double rate =
         bad ? (good + *bad) / 2 : good + std::max(climb, good / 4);
     std::optional<Measurement> step = measure(rate);
+    // One hiccup must not end the climb far below the limit.
+    if (step && !bad && !Holds(*step)) step = measure(rate);
     if (!step) break;
     if (Holds(*step)) {
       good = rate;

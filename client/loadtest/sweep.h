@@ -22,7 +22,7 @@ struct Sweep {
   const Measurement* Best() const;
 
   // Climbs towards and past `estimate`, in requests a second, until a step
-  // fails, then narrows in. Stops early if `measure` returns nothing.
+  // fails twice, then narrows in. Stops early if `measure` returns nothing.
   void Run(double estimate,
            const std::function<std::optional<Measurement>(double)>& measure);
 };

@@ -9,6 +9,8 @@ from .processes import holding, log
 from .systems import CORES, Figures, Setting, System
 
 LATENCIES = ("p50_us", "p99_us")
+# Keys in a command. Newer stores prefetch across pipelined commands, so short ones can win.
+CHUNKS = (8, 32, 128, 1024)
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,8 @@ def peak_settings(system: System) -> list[Setting]:
     if system.client in ("plain", "tensorflow"):  # Their calls block.
         return [Setting(threads) for threads in sorted({1, CORES, 2 * CORES, 4 * CORES})]
     shapes = sorted({(1, 1), (1, 4), (CORES, 1), (CORES, 2), (2 * CORES, 1)})
-    if system.is_store:
-        return [Setting(*shape) for shape in shapes] + [
-            Setting(threads, depth, chunk=128) for threads, depth in ((1, 2), (CORES, 1))
-        ]
-    return [Setting(*shape) for shape in [*shapes, (1, 8), (1, 16)]]
+    deeper = [(2 * CORES, 2)] if system.is_store else [(1, 8), (1, 16)]
+    return [Setting(*shape) for shape in shapes + deeper]
 
 
 def crowd_settings(callers: int) -> list[Setting]:
@@ -108,18 +107,27 @@ class Stopwatch:
         return pair
 
     def _choose(self, side: Side, metric: str) -> Setting:
-        if not self.tune or len(side.settings) == 1:
-            return side.settings[0]
+        system, settings = side.system, side.settings
+        if not self.tune or settings[0].rate:
+            return settings[0]
 
         def score(setting: Setting) -> float:
-            figures = side.system.trial("measure", side.workload, setting, self.seconds / 4)
+            figures = system.trial("measure", side.workload, setting, self.seconds / 4)
             return merit(metric, figures[metric])
 
-        system = side.system
-        key = (system.name, system.client, *system.ports, side.workload, *side.settings)
-        if key not in self._best:
+        def best_of(candidates: Sequence[Setting]) -> Setting:
+            if len(candidates) == 1:
+                return candidates[0]
             # Short trials are noisy, so the leaders run again.
-            scores = {setting: score(setting) for setting in side.settings}
+            scores = {setting: score(setting) for setting in candidates}
             leaders = sorted(scores, key=lambda setting: -scores[setting])[:2]
-            self._best[key] = max(leaders, key=lambda setting: scores[setting] + score(setting))
+            return max(leaders, key=lambda setting: scores[setting] + score(setting))
+
+        key = (system.client, *system.ports, side.workload, *settings)
+        if key not in self._best:
+            if system.is_store:
+                middle = settings[len(settings) // 2]
+                chunk = best_of([replace(middle, chunk=size) for size in CHUNKS]).chunk
+                settings = [replace(setting, chunk=chunk) for setting in settings]
+            self._best[key] = best_of(settings)
         return self._best[key]

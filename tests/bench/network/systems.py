@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -136,6 +137,10 @@ class Store:
             ]
             for server in servers:
                 server.wait_until(lambda: all(map(is_listening, ports)))
+            for port in ports if client == "redis" else []:
+                with socket.create_connection(("127.0.0.1", port)) as connection:
+                    connection.sendall(b"CONFIG SET prefetch-batch-max-size 128\r\n")
+                    connection.recv(1024)  # Older releases refuse it.
             system = System(self.name, client, ports, servers)
             run(system.command("fill", data.workload()))
             yield system

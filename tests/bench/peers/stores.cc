@@ -279,7 +279,7 @@ class Pipeline {
 };
 
 absl::Status FillInstance(const Store& store, size_t instance, size_t table) {
-  constexpr int64_t kBatch = 1024;
+  constexpr int64_t kBatch = 4096;
   ASSIGN_OR_RETURN(const Socket socket, Socket::Connect(store.ports[instance]));
   const SyntheticTable source{FormatOf(store.tables[table]), Init::kUniform,
                               table};
@@ -290,28 +290,35 @@ absl::Status FillInstance(const Store& store, size_t instance, size_t table) {
                                 : fmt::format("\r\n${}\r\n", row.size());
   const std::string_view expected = store.memcached ? "MN\r\n" : "+OK\r\n";
 
-  std::string pairs;
-  const int64_t rows = store.tables[table].rows;
-  for (auto id = static_cast<int64_t>(instance); id < rows;) {
-    pairs.clear();
-    int64_t count = 0;
-    for (; count < kBatch && id < rows;
-         ++count, id += std::ssize(store.ports)) {
-      MakeSyntheticRow(source, id, reinterpret_cast<std::byte*>(row.data()));
-      pairs.append(before).append(View(KeyOf(table, id))).append(after);
-      pairs.append(row).append("\r\n");
-    }
-    RETURN_IF_ERROR(socket.Write(
-        store.memcached
-            ? pairs + "mn\r\n"
-            : fmt::format("*{}\r\n$4\r\nMSET\r\n", 2 * count + 1) + pairs));
+  const auto await_receipt = [&] {
     std::string reply(expected.size(), '\0');
     RETURN_IF_ERROR(socket.Read(reply));
-    if (reply != expected) {
-      return Internal("the store refused rows: {}...", Quote(reply));
+    return reply == expected
+               ? absl::OkStatus()
+               : Internal("the store refused rows: {}...", Quote(reply));
+  };
+
+  const int64_t step = std::ssize(store.ports);
+  const int64_t rows = store.tables[table].rows;
+  std::string batch;
+  for (int64_t id = instance; id < rows;) {
+    const bool first = batch.empty();
+    const int64_t count = std::min(kBatch, (rows - id + step - 1) / step);
+    batch.clear();
+    if (!store.memcached) {
+      batch += fmt::format("*{}\r\n$4\r\nMSET\r\n", 2 * count + 1);
     }
+    for (int64_t i = 0; i < count; ++i, id += step) {
+      MakeSyntheticRow(source, id, reinterpret_cast<std::byte*>(row.data()));
+      batch.append(before).append(View(KeyOf(table, id))).append(after);
+      batch.append(row).append("\r\n");
+    }
+    if (store.memcached) batch += "mn\r\n";
+    // The store took in the last batch while this one was being made.
+    if (!first) RETURN_IF_ERROR(await_receipt());
+    RETURN_IF_ERROR(socket.Write(batch));
   }
-  return absl::OkStatus();
+  return batch.empty() ? absl::OkStatus() : await_receipt();
 }
 
 }  // namespace

@@ -157,11 +157,13 @@ Measurement Steady(double rate, microseconds latency) {
   return run;
 }
 
-TEST(Sweep, FindsTheKneeHoweverFarOffTheEstimateIs) {
+TEST(Sweep, FindsTheKneeDespiteAPoorEstimateAndAHiccup) {
   for (const double knee : {90.0, 640.0, 1000.0, 2300.0}) {
     Sweep sweep{.p99_bound_us = 1000};
+    int steps = 0;
     sweep.Run(1000, [&](double rate) {
-      return Steady(rate, microseconds(rate <= knee ? 900 : 5000));
+      const bool hiccup = ++steps == 1;
+      return Steady(rate, microseconds(rate > knee || hiccup ? 5000 : 900));
     });
     ASSERT_NE(sweep.Best(), nullptr);
     EXPECT_THAT(sweep.Best()->load.rate, AllOf(Ge(0.94 * knee), Le(knee)));
