@@ -2,11 +2,12 @@
 
 import json
 import re
+import shlex
 import subprocess
 
 import numpy as np
 import pytest
-from harness import BIN, rowcall, rowcall_json, run
+from harness import BIN, ROOT, rowcall, rowcall_json, run
 from safetensors.numpy import load_file
 
 ROWS = np.arange(10, dtype=np.float32).reshape(5, 2)
@@ -227,3 +228,14 @@ def test_help_and_version():
         assert re.fullmatch(rf"{program} \d+\.\d+\.\d+\n", run(BIN / program, "--version").stdout)
     for arguments in ([], ["lookpu", "t", "1"]):
         assert "up, lookup" in rowcall(*arguments, status=2).stderr
+
+
+def test_the_examples_in_the_manual(tmp_path):
+    manual = (ROOT / "docs" / "cli.md").read_text()
+    rowcall("create", tmp_path / "items.npy", "--rows", 10, "--dim", 4)
+    source = ["--table", f"items={tmp_path / 'items.npy'}"]
+    assert rowcall("lookup", *source, "items", "3,1").stdout in manual
+    examples = re.findall(r"\| `(items .*)` \|", manual)
+    assert examples
+    for example in examples:
+        assert rowcall_json("lookup", *source, *shlex.split(example))["values"]
