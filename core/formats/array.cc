@@ -1,6 +1,7 @@
 #include "core/formats/array.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -16,8 +17,9 @@ std::string List(const std::map<std::string, std::string>& tensors) {
   std::vector<std::pair<std::string, std::string>> listed(tensors.begin(),
                                                           tensors.end());
   // A model has hundreds of tensors, and its embeddings must make the cut.
-  std::ranges::stable_partition(listed, [](const auto& tensor) {
-    return absl::AsciiStrToLower(tensor.first).find("emb") != std::string::npos;
+  std::ranges::sort(listed, {}, [](const auto& tensor) {
+    const std::string lower = absl::AsciiStrToLower(tensor.first);
+    return std::pair(lower.find("emb") == std::string::npos, tensor.first);
   });
   listed.resize(std::min(listed.size(), kMostListed));
   std::string text;

@@ -1,6 +1,7 @@
 """Files as NumPy and safetensors write them are served as those libraries read them."""
 
 import gzip
+import json
 
 import numpy as np
 import pytest
@@ -28,7 +29,7 @@ WRITERS = {
 
 
 def look_up(ids, *source):
-    reply = rowcall_json("lookup", *source, "t", ids)
+    reply = rowcall_json("lookup", *source, "t", json.dumps(ids))
     return np.array(reply["values"], reply["dtype"]).reshape(reply["shape"]).tobytes()
 
 
