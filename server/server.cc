@@ -147,6 +147,12 @@ absl::Status Server::StartListening() {
   health_->AddTo(builder);
   reflection_ = MakeReflectionService(*gate_);
   builder.RegisterService(reflection_.get());
+  // This also sets TCP_USER_TIMEOUT. Cancelling a call cannot end a write that
+  // is stuck on a full socket; only closing the connection frees its bytes.
+  builder.AddChannelArgument(
+      GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+      static_cast<int>(absl::ToInt64Milliseconds(std::clamp(
+          options_.write_timeout, absl::Seconds(1), absl::Hours(24)))));
   frontend_ = Frontend::Register(
       builder, {.options = options_,
                 .catalog = catalog_,
