@@ -45,7 +45,7 @@ absl::StatusOr<std::vector<int64_t>> FindRepeats(const std::string& name,
   }
   spdlog::warn(
       "table {}: key {} is repeated, at rows {} and {}; the first row of a key "
-      "wins, which leaves out {} in all",
+      "wins, which leaves out {}",
       Quote(name), FormatKey(key), first, repeats[0], repeats.size());
   return repeats;
 }

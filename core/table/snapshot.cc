@@ -193,24 +193,23 @@ absl::StatusOr<LoadedTable> LoadTable(const std::string& name,
                                       const TableData& data,
                                       const Placement& placement) {
   ASSIGN_OR_RETURN(TableInfo info, Inspect(name, data));
-  const int64_t source_rows = info.rows;
+  const Placement own = PlacementOf(info, placement);
+  const auto find_repeats = [&] {
+    return FindRepeatedKeys(name, data, own.shard, own.layout.shards);
+  };
   std::vector<int64_t> left_out;
   if (data.first_key_wins) {
-    // Over all shards' keys, since all must agree on the number of rows.
-    ASSIGN_OR_RETURN(left_out, FindRepeatedKeys(name, data));
-    info.base_rows = info.rows -= std::ssize(left_out);
+    ASSIGN_OR_RETURN(left_out, find_repeats());
   }
 
   ASSIGN_OR_RETURN(auto builder, ShardBuilder::ForTable(info, placement,
                                                         data.keys.text.size()));
   const auto fingerprint =
-      TableScan(data, source_rows, FormatOf(info).bytes(), left_out, *builder)
+      TableScan(data, info.rows, FormatOf(info).bytes(), left_out, *builder)
           .Run();
   if (absl::IsAlreadyExists(fingerprint.status())) {
     builder.reset();  // It knows the key but not the rows, so look again.
-    const Placement own = PlacementOf(info, placement);
-    RETURN_IF_ERROR(
-        FindRepeatedKeys(name, data, own.shard, own.layout.shards).status());
+    RETURN_IF_ERROR(find_repeats().status());
   }
   RETURN_IF_ERROR(fingerprint.status());
   ASSIGN_OR_RETURN(auto shard, builder->Finish());

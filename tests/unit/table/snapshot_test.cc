@@ -99,7 +99,8 @@ TEST(LoadSnapshot, FirstOfRepeatedWordsWins) {
   EXPECT_EQ(ValueOf<std::string_view>(*snapshot, "a"), 0);
   EXPECT_EQ(ValueOf<std::string_view>(*snapshot, "b"), 2);
   EXPECT_EQ(ValueOf<std::string_view>(*snapshot, "c"), 4);
-  EXPECT_EQ(Load(data, Sharded(1, 2))->model->tables[0].rows, 3);
+  EXPECT_EQ(snapshot->model->tables[0].rows, 6);
+  EXPECT_EQ(snapshot->tables[0]->holding().rows, 3);
 }
 
 TEST(LoadSnapshot, FingerprintIgnoresShardAndLayoutOfTheFile) {

@@ -110,6 +110,21 @@ TEST_F(PolicyTest, OnlyAVotersRefusalVetoes) {
   EXPECT_THAT(Step(), ElementsAre("cancel 2"));
 }
 
+TEST_F(PolicyTest, WaitsForAReplicaThatIsBehindButNotForAnEmptyOne) {
+  repository_["m"].versions = {3};
+  Hear(0, 1, {.serving = 2, .next = 3, .held = {2, 3}});
+  Hear(1, 1, {.serving = 2, .next = 3, .held = {1}});
+  for (int version = 2; version <= 3; ++version) {
+    Step();
+    EndLoad();
+  }
+  Step();
+  EXPECT_EQ(model().serving, 2);
+  Hear(1, 1, {.serving = 2, .next = 3});
+  Step();
+  EXPECT_EQ(model().serving, 3);
+}
+
 TEST_F(PolicyTest, RefusalStandsUntilARetrySucceeds) {
   ServeVersionOne();
   repository_["m"].versions = {2};
