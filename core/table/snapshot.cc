@@ -17,6 +17,7 @@
 #include "core/table/shard_builder.h"
 #include "core/table/table_info.h"
 #include "core/tensor/copy.h"
+#include "core/tensor/pages.h"
 
 namespace rowcall {
 namespace {
@@ -41,6 +42,36 @@ void EvictRange(const Tensor& tensor, int64_t begin, int64_t end) {
   const auto rows = tensor.Slice(0, std::max<int64_t>(begin, 0),
                                  std::min(end, tensor.shape()[0]));
   if (rows.ok()) Evict(*rows);
+}
+
+// Whether each row is spread over the whole of a file, as in Fortran order.
+bool IsMappedByColumn(const TableData& data) {
+  const Tensor& part = data.parts[0];
+  return data.parts.size() == 1 && part.IsMapped() && part.rank() > 1 &&
+         !part.IsContiguous() && part.strides().back() > part.strides()[0];
+}
+
+// Copies rows [begin, end) of such a table one column at a time. Reading them
+// row by row would map up to a huge page of the file for every column at once.
+absl::StatusOr<Tensor> CopyByColumn(const Tensor& table, int64_t begin,
+                                    int64_t end) {
+  const int last = table.rank() - 1;
+  ASSIGN_OR_RETURN(const Tensor whole, table.Transpose(0, last));
+  ASSIGN_OR_RETURN(const Tensor wanted, whole.Slice(last, begin, end));
+  const size_t size = wanted.size() * SizeOf(table.dtype());
+  ASSIGN_OR_RETURN(Pages pages, Pages::Allocate(size));
+  const auto copy = std::make_shared<Pages>(std::move(pages));
+  const int64_t columns = wanted.shape()[0];
+  for (int64_t i = 0; i < columns; ++i) {
+    ASSIGN_OR_RETURN(const Tensor column, wanted.Select(0, i));
+    CopyElements(column, copy->data() + i * (size / columns));
+    ASSIGN_OR_RETURN(const Tensor mapped, whole.Select(0, i));
+    Evict(mapped);
+  }
+  ASSIGN_OR_RETURN(const Tensor transposed,
+                   Tensor::Borrow(table.dtype(), wanted.shape(),
+                                  {copy->data(), size}, copy));
+  return transposed.Transpose(0, last);
 }
 
 // Reads a whole table once, on several threads, both to fingerprint it and to
@@ -89,13 +120,9 @@ class TableScan {
     Scratch scratch;
     for (int64_t begin = 0; (begin = next_row_.fetch_add(stride)) < rows_;) {
       const int64_t end = std::min(begin + stride, rows_);
-      for (int64_t row = begin; row < end; row += block_rows_) {
-        absl::Status status =
-            ReadBlock(row, std::min(block_rows_, end - row), scratch);
-        if (!status.ok()) {
-          next_row_ = rows_;
-          return status;
-        }
+      if (absl::Status status = ReadRange(begin, end, scratch); !status.ok()) {
+        next_row_ = rows_;
+        return status;
       }
       // The kernel maps some pages around each one that is touched.
       EvictRows(begin - block_rows_, end + block_rows_);
@@ -103,19 +130,36 @@ class TableScan {
     return absl::OkStatus();
   }
 
-  absl::Status ReadBlock(int64_t first, int64_t count, Scratch& scratch) {
-    scratch.ids.resize(count);
-    std::iota(scratch.ids.begin(), scratch.ids.end(), first);
-    std::span<const std::byte> rows;
-    if (data_.parts.size() == 1 && data_.parts[0].IsContiguous()) {
-      rows = data_.parts[0].bytes().subspan(first * row_bytes_,
-                                            count * row_bytes_);
-    } else {
-      scratch.rows.resize(count * row_bytes_);
-      RETURN_IF_ERROR(ReadRows(data_, scratch.ids, scratch.rows.data()));
-      rows = scratch.rows;
+  absl::Status ReadRange(int64_t begin, int64_t end, Scratch& scratch) {
+    TableData source = data_;
+    int64_t skipped = 0;  // The table's rows before those of `source`.
+    if (IsMappedByColumn(data_)) {
+      ASSIGN_OR_RETURN(source.parts[0],
+                       CopyByColumn(data_.parts[0], begin, end));
+      skipped = begin;
     }
+    const Tensor& part = source.parts[0];
+    for (int64_t first = begin; first < end; first += block_rows_) {
+      const int64_t count = std::min(block_rows_, end - first);
+      scratch.ids.resize(count);
+      std::span<const std::byte> rows;
+      if (source.parts.size() == 1 && part.IsContiguous()) {
+        rows = part.bytes().subspan((first - skipped) * row_bytes_,
+                                    count * row_bytes_);
+      } else {
+        std::iota(scratch.ids.begin(), scratch.ids.end(), first - skipped);
+        scratch.rows.resize(count * row_bytes_);
+        RETURN_IF_ERROR(ReadRows(source, scratch.ids, scratch.rows.data()));
+        rows = scratch.rows;
+      }
+      RETURN_IF_ERROR(TakeBlock(first, count, rows, scratch));
+    }
+    return absl::OkStatus();
+  }
 
+  absl::Status TakeBlock(int64_t first, int64_t count,
+                         std::span<const std::byte> rows, Scratch& scratch) {
+    std::iota(scratch.ids.begin(), scratch.ids.end(), first);
     // Seeded by place and summed, so that the order of blocks does not matter.
     uint64_t hash = Hash(rows, first);
     std::span<const int64_t> ids = scratch.ids;
