@@ -100,13 +100,9 @@ class LanedRouter final : public ClusterRouter {
   // A target that is slow to answer may yet turn out to be of another cluster,
   // but one that hangs must not hold up a cluster that is whole without it.
   absl::Status AwaitCluster() const {
-    const Clock::time_point start = Clock::now();
-    const Clock::time_point deadline =
-        start + std::min<Clock::duration>(
-                    absl::ToChronoNanoseconds(options_.connect_timeout),
-                    kLongestTimeout);
+    const Clock::time_point deadline = After(options_.connect_timeout);
     const Clock::time_point enough =
-        std::min(deadline, start + std::chrono::seconds(1));
+        std::min(deadline, After(absl::Seconds(1)));
     for (auto view = membership_.view();;) {
       RETURN_IF_ERROR(view->CheckConfiguration());
       absl::Status whole = view->Check();

@@ -107,15 +107,13 @@ absl::Status Lane::Admit(const CallPtr& call) {
   if (request.timeout <= absl::ZeroDuration()) {
     return DeadlineExceeded("the lookup had no time left");
   }
-  call->deadline =
-      Clock::now() +
-      std::min<Clock::duration>(absl::ToChronoNanoseconds(request.timeout),
-                                kLongestTimeout);
+  call->deadline = After(request.timeout);
   {
     const std::scoped_lock lock(mutex_);
     if (stopping_) return Cancelled("the router was destroyed");
     if (++shared_.calls > shared_.options.max_calls_in_flight) {
       --shared_.calls;
+      Shed();
       return ResourceExhausted("overloaded: {} lookups are in flight already",
                                shared_.options.max_calls_in_flight);
     }
@@ -130,6 +128,10 @@ absl::Status Lane::Admit(const CallPtr& call) {
     });
   }
   return absl::OkStatus();
+}
+
+void Lane::Shed() const {
+  if (shared_.extras.observer != nullptr) shared_.extras.observer->OnShed();
 }
 
 absl::Status Lane::MakePlan(Call& call, const ClusterView& view) {
@@ -156,6 +158,7 @@ absl::Status Lane::MakePlan(Call& call, const ClusterView& view) {
   const int64_t others = shared_.bytes.fetch_add(call.reserved_bytes);
   if (others > 0 &&
       others + call.reserved_bytes > shared_.options.max_bytes_in_flight) {
+    Shed();
     return ResourceExhausted(
         "overloaded: {} of replies are in flight already, and the limit is {}",
         FormatBytes(others), FormatBytes(shared_.options.max_bytes_in_flight));
@@ -221,15 +224,10 @@ void Lane::Launch(const CallPtr& call) {
 void Lane::AnswerLocally(const CallPtr& call, Plan::Part& part,
                          const Snapshot& snapshot) {
   const Clock::time_point started = Clock::now();
-  if (started >= call->deadline || call->request->stop.stop_requested()) {
-    part.status = DeadlineExceeded(
-        "shard {}: the deadline passed before its turn came", part.shard);
-  } else {
-    call->plan->AnswerLocally(part, snapshot);
-    if (shared_.extras.observer != nullptr) {
-      shared_.extras.observer->OnShardAnswer(part.shard, part.ids,
-                                             Clock::now() - started);
-    }
+  call->plan->AnswerLocally(part, snapshot, call->deadline);
+  if (part.status.ok() && shared_.extras.observer != nullptr) {
+    shared_.extras.observer->OnShardAnswer(part.shard, part.ids,
+                                           Clock::now() - started);
   }
   Lock lock(mutex_);
   call->busy = false;

@@ -51,6 +51,7 @@ class Lane {
 
   // These run without the lock.
   absl::Status Admit(const CallPtr& call);
+  void Shed() const;
   void Launch(const CallPtr& call);
   absl::Status MakePlan(Call& call, const ClusterView& view);
   void AnswerLocally(const CallPtr& call, Plan::Part& part,

@@ -16,6 +16,8 @@ class RouterObserver {
                              std::chrono::nanoseconds latency) = 0;
   virtual void OnRetry() = 0;
   virtual void OnHedge() = 0;
+  // A call was refused because too much is in flight.
+  virtual void OnShed() {}
 };
 
 }  // namespace rowcall

@@ -1,16 +1,23 @@
 #ifndef ROWCALL_CORE_BASE_CLOCK_H_
 #define ROWCALL_CORE_BASE_CLOCK_H_
 
+#include <algorithm>
 #include <chrono>
+
+#include "absl/time/time.h"
 
 namespace rowcall {
 
 // Deadlines and latencies are measured on a clock that never jumps.
 using Clock = std::chrono::steady_clock;
 
-// Longer timeouts are cut to this, which keeps time arithmetic from
-// overflowing.
-inline constexpr std::chrono::hours kLongestTimeout{24 * 365};
+// The time `timeout` from now. Beyond a year it is cut, so that deadlines can
+// be added and subtracted without overflow.
+inline Clock::time_point After(absl::Duration timeout) {
+  return Clock::now() +
+         absl::ToChronoNanoseconds(
+             std::clamp(timeout, absl::ZeroDuration(), absl::Hours(24 * 365)));
+}
 
 }  // namespace rowcall
 

@@ -28,12 +28,15 @@ class LocalEngine final : public Engine {
     if (request.timeout <= absl::ZeroDuration()) {
       return DeadlineExceeded("the lookup had no time left");
     }
+    const Clock::time_point deadline = After(request.timeout);
     ASSIGN_OR_RETURN(const auto model, ChooseVersion(request, models_));
     const Snapshot& snapshot =
         **std::ranges::find(snapshots_, model, &Snapshot::model);
     ASSIGN_OR_RETURN(Plan plan,
                      Plan::Create(request, *model, {.limits = limits_}));
-    for (Plan::Part& part : plan.parts()) plan.AnswerLocally(part, snapshot);
+    for (Plan::Part& part : plan.parts()) {
+      plan.AnswerLocally(part, snapshot, deadline);
+    }
     return plan.Merge();
   }
 

@@ -6,6 +6,7 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/lookup/execution.h"
 #include "core/lookup/merge.h"
 #include "core/lookup/sizes.h"
 
@@ -111,8 +112,11 @@ std::span<const Plan::Origin> Plan::OriginsOf(const Part& part) const {
   return {first, part.queries.size()};
 }
 
-void Plan::AnswerLocally(Part& part, const Snapshot& snapshot) {
+void Plan::AnswerLocally(Part& part, const Snapshot& snapshot,
+                         Clock::time_point deadline) {
+  constexpr size_t kWorkBetweenChecks = size_t{1} << 20;
   Answer& answer = part.answer;
+  answer.missing.reserve(part.queries.size());
   for (const auto [query, share] : OriginsOf(part)) {
     const size_t size = AnswerBytes(*query->checked.table, share->query);
     std::byte* out = nullptr;
@@ -123,16 +127,22 @@ void Plan::AnswerLocally(Part& part, const Snapshot& snapshot) {
       out = new std::byte[size];
       answer.owners.emplace_back(out, std::default_delete<std::byte[]>());
     }
-    auto missing = Execute(share->query, snapshot, out);
-    if (!missing.ok()) {
-      part.status = missing.status();
-      return;
-    }
-    if (!missing->empty()) {
-      answer.missing.resize(part.queries.size());
-      answer.missing[answer.pieces.size()] = *std::move(missing);
-    }
     answer.pieces.emplace_back(out, size);
+    std::vector<uint32_t>& missing = answer.missing.emplace_back();
+    for (Execution execution(share->query); !execution.done();) {
+      const size_t bytes =
+          execution.Next(*query->checked.table, kWorkBetweenChecks).bytes;
+      if (request_->stop.stop_requested()) {
+        part.status = Cancelled("the lookup was cancelled");
+      } else if (Clock::now() >= deadline) {
+        part.status =
+            DeadlineExceeded("shard {}: the deadline passed", part.shard);
+      } else {
+        part.status = execution.Run(snapshot, out, missing);
+      }
+      if (!part.status.ok()) return;
+      out += bytes;
+    }
   }
 }
 

@@ -11,6 +11,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "core/base/clock.h"
 #include "core/lookup/piece_reader.h"
 #include "core/lookup/query_plan.h"
 #include "core/lookup/shard_query.h"
@@ -69,8 +70,10 @@ class Plan {
   int64_t bytes() const { return bytes_; }
 
   // Answers one of parts() from this process's memory, writing rows straight
-  // into the result where nothing remains to be done to them.
-  void AnswerLocally(Part& part, const Snapshot& snapshot);
+  // into the result where nothing remains to be done to them. Gives up
+  // soon after `deadline`, or once the request is cancelled.
+  void AnswerLocally(Part& part, const Snapshot& snapshot,
+                     Clock::time_point deadline = Clock::time_point::max());
 
   // A part's error fails the request, unless it allows partial results and the
   // error says that the shard could not answer. Call once.

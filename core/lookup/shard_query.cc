@@ -1,10 +1,7 @@
 #include "core/lookup/shard_query.h"
 
 #include <algorithm>
-#include <cmath>
-#include <memory>
 #include <numeric>
-#include <utility>
 
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -14,18 +11,6 @@ namespace rowcall {
 namespace {
 
 constexpr size_t kLeastWork = 8;  // For an id, however short its row.
-
-// Removes and returns up to `count` values from the start of `values`.
-template <typename T>
-std::span<const T> Cut(std::span<const T>& values, size_t count) {
-  const std::span<const T> front = values.first(std::min(count, values.size()));
-  values = values.subspan(front.size());
-  return front;
-}
-
-bool Pools(Operation operation) {
-  return operation == Operation::kSum || operation == Operation::kMax;
-}
 
 absl::Status CheckRuns(const ShardQuery& query, const TableInfo& table) {
   if (!IsFloating(table.dtype)) {
@@ -39,7 +24,7 @@ absl::Status CheckRuns(const ShardQuery& query, const TableInfo& table) {
                            query.lengths.size(), covered, query.ids.size());
   }
   size_t factors = 0;
-  if (!Pools(query.operation)) {
+  if (!query.pools()) {
     factors = query.lengths.size() * SliceOf(table, query).width();
   } else if (query.operation == Operation::kSum && !query.factors.empty()) {
     factors = covered;
@@ -87,9 +72,8 @@ size_t AnswerBytes(const TableInfo& table, const ShardQuery& query) {
   if (query.operation == Operation::kGather) {
     return query.ids.size() * slice.Gathered().format.bytes();
   }
-  const size_t values = Pools(query.operation)
-                            ? query.lengths.size() * slice.width()
-                            : query.ids.size();
+  const size_t values =
+      query.pools() ? query.lengths.size() * slice.width() : query.ids.size();
   return values * SizeOf(slice.format.accumulator());
 }
 
@@ -100,25 +84,6 @@ size_t WorkOf(const TableInfo& table, const ShardQuery& query) {
   // Reading a row costs far less than sending one.
   return answer +
          query.ids.size() * std::max(FormatOf(table).bytes() / 16, kLeastWork);
-}
-
-ShardQuery TakeFront(const TableInfo& table, size_t work, ShardQuery& query) {
-  ShardQuery front = query;
-  size_t ids = query.ids.size();
-  size_t runs = query.lengths.size();
-  if (const size_t whole = WorkOf(table, query); whole > work) {
-    ids = std::max<size_t>(1, ids * work / whole);
-    if (query.operation != Operation::kGather) {
-      const size_t wanted = std::exchange(ids, 0);
-      for (runs = 0; ids < wanted; ++runs) ids += query.lengths[runs];
-    }
-  }
-  const size_t factors =
-      Pools(query.operation) ? ids : runs * SliceOf(table, query).width();
-  front.ids = {Cut(query.ids.integers, ids), Cut(query.ids.strings, ids)};
-  front.lengths = Cut(query.lengths, runs);
-  front.factors = Cut(query.factors, factors);
-  return front;
 }
 
 absl::Status CheckShardQueries(std::span<const ShardQuery> queries,
@@ -150,52 +115,6 @@ absl::Status CheckShardQueries(std::span<const ShardQuery> queries,
     if (!status.ok()) return Annotate(status, "table " + Quote(table.name));
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::vector<uint32_t>> Execute(const ShardQuery& query,
-                                              const Snapshot& snapshot,
-                                              std::byte* out) {
-  const TableInfo& table = snapshot.model->tables[query.table];
-  const TableShard& shard = *snapshot.tables[query.table];
-  const auto storage =
-      std::make_unique_for_overwrite<RowAddress[]>(query.ids.size());
-  const std::span addresses(storage.get(), query.ids.size());
-  if (table.key_type == KeyType::kString) {
-    shard.Resolve(query.ids.strings, addresses.data());
-  } else {
-    shard.Resolve(query.ids.integers, addresses.data());
-  }
-
-  std::vector<uint32_t> missing;
-  for (auto at = std::ranges::find(addresses, nullptr); at != addresses.end();
-       at = std::find(at + 1, addresses.end(), nullptr)) {
-    missing.push_back(at - addresses.begin());
-  }
-  if (table.key_type == KeyType::kDense && !missing.empty()) {
-    return FailedPrecondition("table {}: this shard does not hold row {}",
-                              Quote(table.name),
-                              query.ids.integers[missing[0]]);
-  }
-
-  const kernels::Rows rows{addresses, SliceOf(table, query), query.clip};
-  switch (query.operation) {
-    case Operation::kGather:
-      kernels::Gather(addresses, rows.slice, out);
-      break;
-    case Operation::kSum:
-      kernels::Pool(rows, kernels::Reduction::kSum, query.lengths,
-                    query.factors, out);
-      break;
-    case Operation::kMax:
-      kernels::Pool(rows, kernels::Reduction::kMax, query.lengths, {}, out);
-      break;
-    case Operation::kDot:
-    case Operation::kCosine:
-      kernels::Score(rows, query.operation == Operation::kCosine, query.lengths,
-                     query.factors, out);
-      break;
-  }
-  return missing;
 }
 
 }  // namespace rowcall

@@ -1,4 +1,4 @@
-// The work that a router asks of one shard, and the shard's side of it.
+// The work that a router asks of one shard.
 
 #ifndef ROWCALL_CORE_LOOKUP_SHARD_QUERY_H_
 #define ROWCALL_CORE_LOOKUP_SHARD_QUERY_H_
@@ -7,11 +7,9 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
-#include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "core/kernels/kernels.h"
-#include "core/table/snapshot.h"
 #include "rowcall/description.h"
 
 namespace rowcall {
@@ -36,6 +34,10 @@ struct ShardQuery {
   size_t first_column = 0;
   size_t column_count = 0;
   kernels::Clip clip;
+
+  bool pools() const {
+    return operation == Operation::kSum || operation == Operation::kMax;
+  }
 };
 
 // The size of a row's last axis; 1 for a row that is a scalar.
@@ -50,19 +52,9 @@ size_t AnswerBytes(const TableInfo& table, const ShardQuery& query);
 // it reads.
 size_t WorkOf(const TableInfo& table, const ShardQuery& query);
 
-// Splits off the start of a valid query: about `work`, but at least one row or
-// run. The answers to the two, end to end, are the answer to the whole.
-ShardQuery TakeFront(const TableInfo& table, size_t work, ShardQuery& query);
-
 // Checks queries that came over the network.
 absl::Status CheckShardQueries(std::span<const ShardQuery> queries,
                                const ModelInfo& model, const Limits& limits);
-
-// Writes a valid query's answer to `out`, and returns the positions of the keys
-// that the table lacks. Fails if it names a dense row of another shard.
-absl::StatusOr<std::vector<uint32_t>> Execute(const ShardQuery& query,
-                                              const Snapshot& snapshot,
-                                              std::byte* out);
 
 }  // namespace rowcall
 

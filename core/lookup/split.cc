@@ -7,6 +7,15 @@
 namespace rowcall {
 namespace {
 
+// A shard can pause, or stop, only between runs. Longer bags become several.
+constexpr size_t kLongestRun = 4096;
+
+bool HasLongBag(std::span<const uint32_t> offsets) {
+  return std::ranges::adjacent_find(offsets, [](uint32_t begin, uint32_t end) {
+           return end - begin > kLongestRun;
+         }) != offsets.end();
+}
+
 bool Scores(const ShardQuery& query) {
   return query.operation == Operation::kDot ||
          query.operation == Operation::kCosine;
@@ -66,7 +75,7 @@ Split::Split(const ShardQuery& whole, std::span<const uint32_t> offsets,
   if (whole.ids.size() == 0) return;
   const bool mirrored = IsMirrored(table, layout);
   const int shards = mirrored ? 1 : layout.shards;
-  if (shards == 1 && fates.empty()) {
+  if (shards == 1 && fates.empty() && !HasLongBag(offsets)) {
     KeepWhole(whole, offsets, mirrored ? Share::kAnyShard : 0);
     return;
   }
@@ -98,7 +107,8 @@ void Split::Deal(const ShardQuery& whole, std::span<const uint32_t> offsets,
   positions_.resize(owners.size());
   for (size_t i = 0; i < owners.size(); ++i) positions_[ends[owners[i]]++] = i;
 
-  const size_t most_runs = std::min(owners.size(), offsets.size() * shards);
+  const size_t most_runs = std::min(
+      owners.size(), offsets.size() * shards + owners.size() / kLongestRun);
   lengths_.reserve(most_runs);
   bags_.reserve(most_runs);
   shares_.reserve(std::min<size_t>(shards, owners.size()));
@@ -113,10 +123,13 @@ void Split::Deal(const ShardQuery& whole, std::span<const uint32_t> offsets,
     for (auto run = positions.begin();
          !offsets.empty() && run != positions.end();) {
       // The next run is most often in the next bag.
-      if (*++bag_end <= *run)
+      if (*bag_end <= *run) ++bag_end;
+      if (*bag_end <= *run) {
         bag_end = std::upper_bound(bag_end, offsets.end(), *run);
+      }
       const auto run_end = std::find_if(
-          run, positions.end(), [&](uint32_t i) { return i >= *bag_end; });
+          run, run + std::min<size_t>(positions.end() - run, kLongestRun),
+          [&](uint32_t i) { return i >= *bag_end; });
       lengths_.push_back(run_end - run);
       bags_.push_back(bag_end - offsets.begin() - 1);
       run = run_end;

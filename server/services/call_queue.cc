@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/wire/spans.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/lookup/shard_query.h"
@@ -80,11 +81,9 @@ absl::StatusOr<std::shared_ptr<const Snapshot>> CallQueue::Find(
 }
 
 absl::StatusOr<bool> CallQueue::Accept(Call& call) {
-  using std::chrono::microseconds;
   call.arrived = Clock::now();
-  call.deadline = call.arrived + microseconds(std::min<uint64_t>(
-                                     call.message.timeout_micros(),
-                                     microseconds(kLongestTimeout).count()));
+  call.deadline = After(
+      absl::Microseconds(static_cast<double>(call.message.timeout_micros())));
   const auto take = [&](absl::StatusOr<Admission::Ticket> ticket) {
     if (!ticket.ok()) observer_.OnShed();
     return ticket;
@@ -157,30 +156,29 @@ absl::Status CallQueue::Advance(Call& call, Response& response,
   ASSIGN_OR_RETURN(const auto snapshot, Find(call.message));
   while (call.query < call.decoded.queries.size() &&
          response.work < kResponseBytes) {
-    ShardQuery& rest = call.decoded.queries[call.query];
-    const TableInfo& table = snapshot->model->tables[rest.table];
-    const ShardQuery query = TakeFront(table, kResponseBytes, rest);
-    const size_t size = AnswerBytes(table, query);
-    auto bytes = std::make_shared_for_overwrite<std::byte[]>(size);
-    ASSIGN_OR_RETURN(const std::vector<uint32_t> missing,
-                     Execute(query, *snapshot, bytes.get()));
-    response.payload.push_back({std::move(bytes), size});
-    response.work += WorkOf(table, query);
-    chunk.set_size(chunk.size() + size);
-    observer_.OnShardQuery(*snapshot->model, table, query.ids.size(),
-                           missing.size());
+    const ShardQuery& query = call.decoded.queries[call.query];
+    const TableInfo& table = snapshot->model->tables[query.table];
+    if (!call.execution) call.execution.emplace(query);
+    const Execution::Stretch stretch =
+        call.execution->Next(table, kResponseBytes);
+    auto bytes = std::make_shared_for_overwrite<std::byte[]>(stretch.bytes);
+    RETURN_IF_ERROR(
+        call.execution->Run(*snapshot, bytes.get(), call.query_missing));
+    response.payload.push_back({std::move(bytes), stretch.bytes});
+    response.work += stretch.work;
+    chunk.set_size(chunk.size() + stretch.bytes);
+    if (!call.execution->done()) continue;
 
-    if (!missing.empty() &&
-        (call.missing.empty() || call.missing.back().query() != call.query)) {
+    observer_.OnShardQuery(*snapshot->model, table, query.ids.size(),
+                           call.query_missing.size());
+    if (!call.query_missing.empty()) {
       call.missing.emplace_back().set_query(call.query);
+      wire::Append<uint32_t>(call.query_missing,
+                             *call.missing.back().mutable_positions());
     }
-    for (const uint32_t i : missing)
-      call.missing.back().add_positions(call.ids_done + i);
-    call.ids_done += query.ids.size();
-    if (rest.ids.size() == 0) {
-      ++call.query;
-      call.ids_done = 0;
-    }
+    call.query_missing.clear();
+    call.execution.reset();
+    ++call.query;
   }
   return absl::OkStatus();
 }

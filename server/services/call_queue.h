@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "client/wire/message.h"
 #include "client/wire/shard_codec.h"
 #include "core/base/clock.h"
+#include "core/lookup/execution.h"
 #include "core/table/catalog.h"
 #include "rowcall/description.h"
 #include "rowcall/v1/shard.pb.h"
@@ -46,14 +48,15 @@ class CallQueue {
  private:
   struct Call {
     v1::Call message;
-    wire::DecodedCall decoded;  // Its queries shrink as they are answered.
+    wire::DecodedCall decoded;
     Clock::time_point arrived;
     Clock::time_point deadline;
     Admission::Ticket slot;
     Admission::Ticket memory;
 
-    size_t query = 0;       // The one being answered.
-    uint32_t ids_done = 0;  // Of that query.
+    size_t query = 0;  // The one being answered, as are the next two.
+    std::optional<Execution> execution;
+    std::vector<uint32_t> query_missing;
     std::vector<v1::MissingKeys> missing;
   };
 

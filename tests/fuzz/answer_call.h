@@ -1,11 +1,13 @@
 #ifndef ROWCALL_TESTS_FUZZ_ANSWER_CALL_H_
 #define ROWCALL_TESTS_FUZZ_ANSWER_CALL_H_
 
+#include <cstdint>
 #include <memory>
 #include <vector>
 
 #include "client/wire/shard_codec.h"
 #include "core/base/status.h"
+#include "core/lookup/execution.h"
 #include "core/lookup/plan.h"
 #include "core/lookup/shard_query.h"
 
@@ -20,10 +22,11 @@ inline absl::StatusOr<Answer> AnswerCall(const v1::Call& message,
   RETURN_IF_ERROR(CheckShardQueries(call.queries, *snapshot.model, limits));
   Answer answer;
   for (const ShardQuery& query : call.queries) {
+    Execution execution(query);
     const auto bytes = std::make_shared<std::vector<std::byte>>(
-        AnswerBytes(snapshot.model->tables[query.table], query));
-    ASSIGN_OR_RETURN(answer.missing.emplace_back(),
-                     Execute(query, snapshot, bytes->data()));
+        execution.Next(snapshot.model->tables[query.table], SIZE_MAX).bytes);
+    RETURN_IF_ERROR(
+        execution.Run(snapshot, bytes->data(), answer.missing.emplace_back()));
     answer.pieces.emplace_back(*bytes);
     answer.owners.push_back(bytes);
   }

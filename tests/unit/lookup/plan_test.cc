@@ -7,6 +7,7 @@
 #include <optional>
 #include <random>
 
+#include "core/lookup/execution.h"
 #include "gtest/gtest.h"
 #include "tests/unit/tables.h"
 
@@ -32,15 +33,13 @@ void AnswerInPieces(const Snapshot& snapshot, size_t work, Plan::Part& part) {
   ASSERT_THAT(CheckShardQueries(part.queries, *snapshot.model, {}), IsOk());
   auto bytes = std::make_shared<std::vector<std::byte>>(part.answer_bytes);
   std::byte* out = bytes->data();
-  for (ShardQuery rest : part.queries) {
-    const TableInfo& table = snapshot.model->tables[rest.table];
+  for (const ShardQuery& query : part.queries) {
     std::vector<uint32_t>& missing = part.answer.missing.emplace_back();
-    for (uint32_t done = 0; rest.ids.size() > 0;) {
-      const ShardQuery front = TakeFront(table, work, rest);
-      for (const uint32_t i : Must(Execute(front, snapshot, out)))
-        missing.push_back(done + i);
-      out += AnswerBytes(table, front);
-      done += front.ids.size();
+    for (Execution execution(query); !execution.done();) {
+      const size_t size =
+          execution.Next(snapshot.model->tables[query.table], work).bytes;
+      ASSERT_THAT(execution.Run(snapshot, out, missing), IsOk());
+      out += size;
     }
   }
   for (size_t at = 0; at < bytes->size(); at += 37) {
@@ -346,6 +345,31 @@ TEST_F(FourShards, AShardPoolsOnlyTheBagsThatItHasIdsOf) {
   Plan plan = Make();
   EXPECT_EQ(plan.parts()[0].answer_bytes, 2 * 16 * sizeof(float));
   EXPECT_EQ(plan.parts()[1].answer_bytes, 1 * 16 * sizeof(float));
+}
+
+TEST_F(FourShards, ALongBagIsCutSoThatAShardCanPause) {
+  const std::vector<int64_t> ids(10'000, 2);
+  const std::vector<float> vector = {3};
+  request_.queries = {
+      {.table = "small", .ids = ids, .combiner = Combiner::kSum},
+      {.table = "big", .ids = ids, .score_against = vector}};
+  Plan plan = Make();
+  for (const ShardQuery& query : plan.parts()[0].queries) {
+    EXPECT_TRUE(
+        std::ranges::equal(query.lengths, std::vector{4096U, 4096U, 1808U}));
+  }
+  plan.AnswerLocally(plan.parts()[0], *shards_[2]);
+  const Reply reply = Must(plan.Merge());
+  EXPECT_EQ(Floats(reply.results[0].values), std::vector<float>{20'000});
+  EXPECT_EQ(Floats(reply.results[1].values), std::vector<float>(10'000, 6));
+}
+
+TEST_F(FourShards, LocalWorkStopsAtTheDeadline) {
+  request_.queries = {{.table = "small", .ids = odd_}};
+  Plan plan = Make();
+  plan.AnswerLocally(plan.parts()[0], *shards_[0], Clock::now());
+  EXPECT_THAT(plan.Merge(),
+              Fails(absl::StatusCode::kDeadlineExceeded, "shard 0"));
 }
 
 TEST_F(FourShards, RepeatedIdsAreFetchedOnce) {
