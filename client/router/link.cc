@@ -275,6 +275,7 @@ void Link::ReadChunk(const v1::Chunk& chunk, const wire::Received& message,
                                                    missing.positions().end());
   }
   const Clock::duration took = Clock::now() - pending.attempt.started;
+  if (took <= slow_allowance_) slow_allowance_ = {};
   latency_ = latency_ == Clock::duration::zero()
                  ? took
                  : latency_ + (took - latency_) / 16;
