@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <limits>
 #include <vector>
 
 #include "core/kernels/prefetcher.h"
@@ -20,6 +19,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 #include "core/kernels/lanes-inl.h"
+#include "core/kernels/pool-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -34,9 +34,6 @@ using reference::Score;
 
 #else
 namespace {
-
-constexpr size_t kWide = hn::MaxLanes(Wide());
-constexpr size_t kNarrow = hn::MaxLanes(Narrow());
 
 bool Vectorizable(const Rows& rows) {
   const RowSlice& slice = rows.slice;
@@ -198,73 +195,6 @@ void Convert(const Rows& rows, DType dtype, std::byte* out) {
   });
 }
 
-// One sweep over all the bags that pools values [begin, end) of their rows.
-struct PoolPass {
-  std::span<const RowAddress> addresses;
-  RowFormat format;
-  std::span<const uint32_t> lengths;
-  std::span<const float> weights;
-  size_t begin;
-  size_t end;
-  std::byte* out;  // Where the first bag's value `begin` goes.
-  size_t out_stride;
-};
-
-// The loops over `k` are unrolled so that a bag's totals stay in registers.
-template <class Row, Reduction kReduction, size_t kVectors, class D>
-HWY_NOINLINE void PoolVectors(D d, const PoolPass pass) {
-  constexpr bool kSum = kReduction == Reduction::kSum;
-  size_t from[kVectors];
-  for (size_t k = 0; k < kVectors; ++k) {
-    from[k] = std::min(pass.begin + k * hn::Lanes(d), pass.end - hn::Lanes(d));
-  }
-  const Prefetcher walk(pass.addresses, pass.format, pass.begin, pass.end);
-  std::byte* out = pass.out;
-  size_t i = 0;
-  for (const uint32_t length : pass.lengths) {
-    hn::Vec<D> totals[kVectors];
-#pragma GCC unroll 8
-    for (size_t k = 0; k < kVectors; ++k) {
-      totals[k] =
-          hn::Set(d, kSum ? 0 : -std::numeric_limits<float>::infinity());
-    }
-    for (const size_t end = i + length; i < end; ++i) {
-      const RowAddress address = walk.Visit(i);
-      if (HWY_UNLIKELY(address == nullptr)) continue;
-      const Row row(address, pass.format.width);
-      const auto weight =
-          hn::Set(d, pass.weights.empty() ? 1 : pass.weights[i]);
-#pragma GCC unroll 8
-      for (size_t k = 0; k < kVectors; ++k) {
-        const auto v = row.Load(d, from[k]);
-        if constexpr (kSum) {
-          totals[k] = hn::MulAdd(v, weight, totals[k]);
-        } else {
-          totals[k] = MaximumOf(d, totals[k], hn::Mul(v, weight));
-        }
-      }
-    }
-#pragma GCC unroll 8
-    for (size_t k = 0; k < kVectors; ++k) {
-      Float32Row::Store(totals[k], d, out, from[k] - pass.begin);
-    }
-    out += pass.out_stride;
-  }
-}
-
-template <class Row, class D>
-void RunPass(D d, Reduction reduction, const PoolPass& pass) {
-  const size_t vectors = hwy::DivCeil(pass.end - pass.begin, hn::Lanes(d));
-  if (reduction == Reduction::kMax) {
-    return PoolVectors<Row, Reduction::kMax, 4>(d, pass);
-  }
-  if constexpr (hn::MaxLanes(D()) == kWide) {
-    if (vectors > 4) return PoolVectors<Row, Reduction::kSum, 8>(d, pass);
-    if (vectors <= 2) return PoolVectors<Row, Reduction::kSum, 2>(d, pass);
-  }
-  PoolVectors<Row, Reduction::kSum, 4>(d, pass);
-}
-
 void Pool(const Rows& rows, Reduction reduction,
           std::span<const uint32_t> lengths, std::span<const float> weights,
           std::byte* out) {
@@ -276,24 +206,8 @@ void Pool(const Rows& rows, Reduction reduction,
     for (size_t i = 0; i < weights.size(); ++i) factors[i] *= weights[i];
     weights = factors;
   }
-  const RowSlice& slice = rows.slice;
-  WithTypes(slice, [&]<class Row, class D>(D d) HWY_ATTR {
-    const size_t step = (reduction == Reduction::kSum ? 8 : 4) * hn::Lanes(d);
-    for (size_t from = slice.first, to = 0; from < slice.format.width;
-         from += slice.period, to += slice.count) {
-      for (size_t i = 0; i < slice.count; i += step) {
-        const size_t begin = std::min(i, slice.count - hn::Lanes(d));
-        RunPass<Row>(d, reduction,
-                     {.addresses = rows.addresses,
-                      .format = slice.format,
-                      .lengths = lengths,
-                      .weights = weights,
-                      .begin = from + begin,
-                      .end = from + std::min(i + step, slice.count),
-                      .out = out + (to + begin) * sizeof(float),
-                      .out_stride = slice.width() * sizeof(float)});
-      }
-    }
+  WithTypes(rows.slice, [&]<class Row, class D>(D d) HWY_ATTR {
+    PoolBags<Row>(d, rows, reduction, lengths, weights, out);
   });
 }
 

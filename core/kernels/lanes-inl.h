@@ -26,6 +26,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 // The two sizes of vector in use: the widest, and one for narrower rows.
 using Wide = hn::ScalableTag<float>;
 using Narrow = hn::FixedTag<float, 4>;
+constexpr size_t kWide = hn::MaxLanes(Wide());
+constexpr size_t kNarrow = hn::MaxLanes(Narrow());
 
 // Loads and stores go through bytes because rows may have any alignment.
 template <class D>

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <iterator>
 #include <limits>
 #include <random>
 #include <vector>
@@ -233,6 +234,24 @@ TEST_P(KernelsTest, Sum) {
           << count << " weights";
     }
   });
+}
+
+TEST_P(KernelsTest, SumOfManyWideRows) {
+  const RowFormat format = {.quantization = Quantization::kQ8, .width = 300};
+  const Table table(format, /*special=*/false);
+  std::vector<RowAddress> addresses;
+  std::vector<uint32_t> lengths;
+  for (int i = 0; i < 20; ++i) {
+    std::ranges::copy(table.addresses(), std::back_inserter(addresses));
+    std::ranges::copy(kLengths, std::back_inserter(lengths));
+  }
+  const Rows rows = {addresses, RowSlice::Whole(format)};
+  const std::vector<float> weights = RandomFloats(addresses.size());
+  Output got(DType::kFloat32, lengths.size() * format.width);
+  Output expected = got;
+  Pool(rows, Reduction::kSum, lengths, weights, got.data());
+  reference::Pool(rows, Reduction::kSum, lengths, weights, expected.data());
+  EXPECT_TRUE(got.Matches(expected, 0));
 }
 
 TEST_P(KernelsTest, Max) {
