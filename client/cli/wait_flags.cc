@@ -49,7 +49,9 @@ Standing Judge(const Description& cluster, const std::string& model,
                uint64_t version) {
   const auto served =
       std::ranges::find(cluster.models, model, &ModelInfo::name);
-  bool done = served != cluster.models.end() && served->version >= version;
+  const bool switched =
+      served != cluster.models.end() && served->version >= version;
+  bool done = switched;
   std::string why;
   const auto note = [&](const ServerInfo& server, std::string_view text) {
     why += fmt::format("{}{} {}", why.empty() ? "" : "; ",
@@ -66,7 +68,7 @@ Standing Judge(const Description& cluster, const std::string& model,
       continue;
     }
     if (status->serving >= version) continue;
-    if (status->refused.contains(version) && !done) {
+    if (status->refused.contains(version) && !switched) {
       return {Standing::State::kRefused,
               fmt::format("{} refuses it: {}", Printable(server.address),
                           Printable(status->refused.at(version)))};

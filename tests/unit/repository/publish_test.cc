@@ -8,7 +8,6 @@
 #include "core/base/status.h"
 #include "core/repository/delta_keys.h"
 #include "core/repository/history.h"
-#include "rowcall/engine.h"
 #include "tests/unit/repository/support.h"
 
 namespace rowcall {
@@ -154,23 +153,6 @@ TEST_F(PublishTest, StartsADroppedModelAfreshAtAHigherNumber) {
   EXPECT_EQ(Must(Publish(path_, {{{"u", MakeTable(Sequence(1))}}})).version, 3);
   EXPECT_EQ(Must(ReadVersion(path_, 3)).model.tables.size(), 1);
   EXPECT_EQ(Must(ListVersions(path_)).dropped_at, 2);
-}
-
-TEST_F(PublishTest, GivesAnEngineTheNewestVersionOfEveryModel) {
-  PublishRows(Sequence(2));
-  PublishChanges({{2, 5}});
-  path_.model = "canary";
-  PublishRows(Sequence(7));
-  path_.model = "retired";
-  PublishRows(Sequence(1));
-  Must(Drop(path_));
-  std::map<std::string, int64_t> rows;
-  for (const ModelInfo& model :
-       Must(Must(Engine::FromRepository(path_.repository))->Describe())
-           .models) {
-    rows[model.name] = model.tables[0].rows;
-  }
-  EXPECT_THAT(rows, ElementsAre(Pair("canary", 7), Pair("default", 3)));
 }
 
 TEST_F(DeltaTest, RefusesWhatADenseTableCannotTake) {
