@@ -53,6 +53,24 @@ def test_no_lookup_fails_while_one_server_is_left(lab, fail, mend):
             server.await_ready()
 
 
+def test_no_lookup_fails_in_a_rolling_restart(lab):
+    servers = [lab.server(*lab.table("t", ROWS), "--drain-time", "0s") for _ in range(2)]
+    client = rowcall.Client([server.address for server in servers], timeout=60)
+
+    def call_until_closed():
+        while answers(client):
+            pass
+
+    with ThreadPoolExecutor(4) as pool, client:
+        callers = [pool.submit(call_until_closed) for _ in range(4)]
+        for server in servers * 2:
+            server.stop()
+            server.start().await_ready()
+    assert {str(caller.exception()) for caller in callers} == {
+        "this client is closed; make a new one"
+    }
+
+
 def test_deadlines_and_cancellation(lab):
     server = lab.server(*lab.table("t", ROWS))
 
@@ -111,6 +129,8 @@ def test_mutual_tls_and_a_token_that_changes(lab):
         rotating.describe()
     assert "wrong-one" not in str(refusal.value)
     mine.write_text("# renewed\r\n\r\nright\r\n")
+    assert answers(rotating)
+    mine.write_text("")
     assert answers(rotating)
     assert "right" not in repr(rowcall.Credentials(token="right"))
 

@@ -12,7 +12,7 @@ import grpc
 
 from . import _credentials
 from ._credentials import Credentials
-from ._errors import BY_STATUS, Error, UnavailableError
+from ._errors import BY_STATUS, Error, InvalidArgumentError, UnavailableError
 
 _METHODS = "Lookup", "Describe"
 
@@ -93,6 +93,8 @@ class Channels:
             )
         except grpc.RpcError as error:
             raise _translate(error) from None
+        except ValueError as error:  # Another thread has just closed the channel.
+            raise UnavailableError(str(error)) from None
         return reply
 
     async def call_async(self, call: Call) -> bytes:
@@ -114,13 +116,13 @@ class Channels:
         link = self.links.get(address)
         try:
             needed_for = loop, _credentials.file_stamps(self._credentials)
-        except OSError:
+            if link is None or link.made_for != needed_for:
+                # A channel that is replaced closes once the calls on it have let go of it.
+                link = self.links[address] = self._open(address, api, needed_for)
+        except (OSError, InvalidArgumentError):
+            # A file that is being replaced is briefly missing or empty.
             if link is None:
                 raise
-            return link  # A file is being replaced.
-        if link is None or link.made_for != needed_for:
-            # A channel that is replaced closes once the calls on it have let go of it.
-            link = self.links[address] = self._open(address, api, needed_for)
         return link
 
     def _open(self, address: str, api: Any, made_for: object) -> _Link:

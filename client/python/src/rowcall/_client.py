@@ -90,9 +90,11 @@ class _BaseClient:
         # A copied model must stay within its client's snapshots.
         return self
 
-    def _deadline(self, timeout: float | None) -> Deadline:
+    def _check_open(self) -> None:
         if self._closed:
             raise Error("this client is closed; make a new one")
+
+    def _deadline(self, timeout: float | None) -> Deadline:
         return Deadline(self._timeout if timeout is None else _check_timeout(timeout))
 
     def _lookup(
@@ -191,6 +193,7 @@ class Client(_BaseClient):
     def _send(self, call: Call) -> bytes:
         if call.delay:
             time.sleep(call.delay)
+        self._check_open()
         if process.inherited_grpc:
             return _relay.call(self._credentials, call)
         return self._channels.call(call)
@@ -258,6 +261,7 @@ class AsyncClient(_BaseClient):
     async def _send(self, call: Call) -> bytes:
         if call.delay:
             await asyncio.sleep(call.delay)
+        self._check_open()
         if process.inherited_grpc:
             return await asyncio.to_thread(_relay.call, self._credentials, call)
         return await self._channels.call_async(call)

@@ -50,6 +50,8 @@ BY_STATUS: dict[str, type[Error]] = {
     "OUT_OF_RANGE": OutOfRangeError,
     "FAILED_PRECONDITION": FailedPreconditionError,
     "UNAVAILABLE": UnavailableError,
+    # A server that is stopping gives this to a call that crosses its GOAWAY.
+    "CANCELLED": UnavailableError,
     "DEADLINE_EXCEEDED": DeadlineExceededError,
     "RESOURCE_EXHAUSTED": ResourceExhaustedError,
     "UNAUTHENTICATED": UnauthenticatedError,

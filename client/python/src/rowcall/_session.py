@@ -56,10 +56,11 @@ class Session:
         # Staying with one server keeps versions from falling. A random one spreads clients out.
         self._preferred = random.SystemRandom().randrange(len(addresses))
         self._cluster: Description | None = None
+        self._trusted = Deadline(0)
 
     def describe(self, deadline: Deadline) -> Steps[Description]:
         cluster = decode_description((yield from self._call("Describe", b"", deadline)))
-        self._cluster = cluster
+        self._cluster, self._trusted = cluster, Deadline(1)
         return cluster
 
     def lookup(
@@ -92,6 +93,9 @@ class Session:
             try:
                 return (yield from self._request(header, queries, deadline))
             except ResourceExhaustedError as error:
+                # Within limits that were just read, it means overload: do not add to that.
+                if self._trusted.left() > 0 and not self._known_too_large(queries, header.model):
+                    raise
                 refusal = error
         while True:
             cluster = yield from self.describe(deadline)
