@@ -1,12 +1,16 @@
 #include "client/loadtest/source.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "client/flags/program.h"
 #include "client/loadtest/traffic.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/formats/keys.h"
 #include "core/formats/source.h"
+#include "core/repository/fold.h"
+#include "core/repository/model_folder.h"
 
 namespace rowcall::loadtest {
 namespace {
@@ -44,6 +48,40 @@ absl::Status ReadLoneKeys(const TableFlags& flags, const ModelInfo& model,
                      FindTable(model, flag.substr(0, equals)));
     ASSIGN_OR_RETURN(source.keys[table.name],
                      ReadKeys(flag.substr(equals + 1)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Keys> PublishedKeys(const ModelPath& path, uint64_t version,
+                                   const std::string& name) {
+  ASSIGN_OR_RETURN(const ModelFolder folder, ModelFolder::At(path));
+  ASSIGN_OR_RETURN(const Manifest manifest, folder.ReadManifest(version));
+  const StoredTable& table = manifest.tables.at(name);
+  ASSIGN_OR_RETURN(const Chain chain,
+                   folder.ReadChain(table.info, table.layer));
+  ASSIGN_OR_RETURN(const RowSource rows, Fold(folder, table.info, chain));
+  if (rows.skipped.empty()) return rows.keys;
+  KeyList live(rows.keys.type);
+  for (int64_t i = 0; i < rows.keys.size(); ++i) {
+    if (std::ranges::binary_search(rows.skipped, i)) continue;
+    RETURN_IF_ERROR(live.Add(rows.keys.type == KeyType::kString
+                                 ? std::string(rows.keys.StringAt(i))
+                                 : std::to_string(rows.keys.IntegerAt(i)),
+                             i + 1));
+  }
+  return live.Finish();
+}
+
+// The repository has passed CheckCovers().
+absl::Status AddPublishedKeys(const Options& options, const ModelInfo& model,
+                              Source& source) {
+  for (const std::string& name : options.workload.Tables()) {
+    ASSIGN_OR_RETURN(const TableInfo table, FindTable(model, name));
+    if (table.key_type == KeyType::kDense || source.keys.contains(name))
+      continue;
+    ASSIGN_OR_RETURN(
+        source.keys[name],
+        PublishedKeys({options.repository, model.name}, model.version, name));
   }
   return absl::OkStatus();
 }
@@ -110,6 +148,9 @@ absl::StatusOr<Source> OpenSource(const Options& options,
     }
   }
   RETURN_IF_ERROR(CheckCovers(*source.truth, options.workload, model));
+  if (!options.repository.empty()) {
+    RETURN_IF_ERROR(AddPublishedKeys(options, model, source));
+  }
   return source;
 }
 

@@ -40,8 +40,8 @@ absl::StatusOr<Keys> KeysOf(const TableInfo& table,
   const auto found = options.keys.find(table.name);
   if (found == options.keys.end()) {
     return InvalidArgument(
-        "table {} is keyed; give the keys to draw from with --keys NAME=FILE, "
-        "or a log of them with --replay FILE",
+        "table {} is keyed; give its source or --keys NAME=FILE to draw keys "
+        "from, or --replay a log of them",
         Quote(table.name));
   }
   if (found->second.type != table.key_type) {

@@ -123,6 +123,15 @@ def test_each_reply_is_verified_against_its_own_version(lab):
     assert result["verified"] == result["requests"]
 
 
+def test_keys_are_drawn_from_what_the_deltas_have_left(lab):
+    repository = lab.directory / "repository"
+    rowcall("publish", repository, *lab.table("users", ROWS, KEYS))
+    delete = ["--delete", f"users={lab.save('gone', KEYS[:100])}"]
+    rowcall("publish", repository, "--delta", *lab.table("users", -ROWS[:50], KEYS[-50:]), *delete)
+    result = report(lab.server("--repository", repository).address, "--repository", repository)
+    assert result["verified"] == result["requests"] > 0
+
+
 def test_one_server_or_a_gateway_stands_for_the_cluster(lab, cluster, source):
     for target in (cluster.addresses[1], lab.gateway(cluster).address):
         flags = ["--target", target, "items", "--connect-timeout=60s", "--duration=100ms", *source]

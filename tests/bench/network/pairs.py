@@ -58,14 +58,25 @@ def peak_settings(system: System) -> list[Setting]:
     """Where a system's peak may lie, for large requests."""
     if system.client in ("plain", "tensorflow"):  # Their calls block.
         return [Setting(threads) for threads in sorted({1, CORES, 2 * CORES, 4 * CORES})]
-    shapes = sorted({(1, 1), (1, 4), (CORES, 1), (CORES, 2), (2 * CORES, 1)})
-    deeper = [(2 * CORES, 2)] if system.is_store else [(1, 8), (1, 16)]
-    return [Setting(*shape) for shape in shapes + deeper]
+    shapes = {(1, 1), (1, 4), (CORES, 1), (CORES, 2), (2 * CORES, 1), (2 * CORES, 2)}
+    settings = [Setting(*shape) for shape in sorted(shapes)]
+    if system.client == "router":
+        settings += [
+            Setting(1, 16),
+            Setting(CORES, 1, streams=CORES),
+            Setting(2 * CORES, 1, streams=CORES),
+            Setting(CORES, 4, streams=CORES),
+            Setting(4 * CORES, 1, streams=2 * CORES),
+        ]
+    return settings
 
 
-def crowd_settings(callers: int) -> list[Setting]:
+def crowd_settings(system: System, callers: int) -> list[Setting]:
     """The ways of sharing that many callers among threads and their connections."""
-    return [Setting(threads, callers // threads) for threads in (1, 2, 4, 16, callers)]
+    settings = [Setting(threads, callers // threads) for threads in (1, 2, 4, 16, callers)]
+    if system.client == "router":
+        settings += [replace(setting, streams=CORES) for setting in settings[:2]]
+    return settings
 
 
 @dataclass

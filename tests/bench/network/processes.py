@@ -15,6 +15,7 @@ BIN = Path(os.environ.get("ROWCALL_BIN", ROOT / "build" / "bin")).resolve()
 PEERS = BIN.parent / "tests" / "bin" / "peers"
 
 Command = Sequence[object]
+Environment = Mapping[str, str]  # Added to that of this process.
 
 
 class BenchmarkError(Exception):
@@ -25,10 +26,12 @@ def log(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def run(command: Command) -> str:
+def run(command: Command, env: Environment | None = None) -> str:
     """The command's output."""
     words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        words, env={**os.environ, **(env or {})}, capture_output=True, text=True, check=False
+    )
     if done.returncode != 0:
         raise BenchmarkError(f"{' '.join(words)} failed: {done.stderr.strip()}")
     return done.stdout
@@ -50,7 +53,7 @@ def is_listening(port: int) -> bool:
 class Process:
     """A child that is killed when its `with` block or this process ends."""
 
-    def __init__(self, command: Command, env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, command: Command, env: Environment | None = None) -> None:
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._name = str(command[0])
         self._child = subprocess.Popen(

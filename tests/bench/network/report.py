@@ -57,6 +57,8 @@ def figure_line(row: str, metric: str, series: Series) -> list[str]:
     client = f"{setting.threads} x {setting.depth}"
     if setting.rate:
         client = "paced"
+    elif setting.streams:
+        client += f", {setting.streams} streams"
     elif series.is_store and setting.chunk < 1024:
         client += f", {setting.chunk} keys a command"
     return [

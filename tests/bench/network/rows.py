@@ -12,6 +12,7 @@ from .systems import CORES, Setting, Store, System
 
 ROWS = {
     "batch": "1,024 uniform ids",
+    "poll": "1,024 uniform ids, with GRPC_POLL_STRATEGY=poll on both ends",
     "tail": "1,024 ids, p99 at half the store's peak rate",
     "shards": "1,024 ids over 4 shards or instances",
     "public": "1,024 ids through the public API",
@@ -104,6 +105,8 @@ class Suite:
                     with self._start_other(other, table) as peer:
                         self._compare("batch", dense, peak(peer, table, batch=1024))
             self._against_itself(dense, table)
+            if "poll" in self.rows:
+                self._poll(dense, table)
             if "shards" in self.rows:
                 self._shards(dense, table)
 
@@ -116,7 +119,9 @@ class Suite:
     def _against_store(self, rowcall: System, store: System, table: Dataset) -> None:
         both = (rowcall, store)
         large = [peak(system, table, batch=1024) for system in both]
-        crowd = [Side(system, table.workload(batch=16), crowd_settings(64)) for system in both]
+        crowd = [
+            Side(system, table.workload(batch=16), crowd_settings(system, 64)) for system in both
+        ]
         for side in (*large, *crowd):
             self.watch.check(side)
         if not self.rows & {"batch", "tail", "small", "callers"}:
@@ -127,7 +132,7 @@ class Suite:
                 best = compare("batch", RATE, *large).peer
                 if "tail" in self.rows:
                     rate = best.median("requests_per_second") / 2
-                    paced = [Setting(2 * CORES, 1, best.setting.chunk, rate)]
+                    paced = [Setting(2 * CORES, chunk=best.setting.chunk, rate=rate)]
                     compare("tail", "p99_us", *(replace(side, settings=paced) for side in large))
             if "small" in self.rows:
                 compare("small", "p50_us", *(replace(side, settings=[Setting()]) for side in crowd))
@@ -152,6 +157,15 @@ class Suite:
                 if "keyed" in self.rows:
                     peer = replace(dense, system=renamed("Rowcall, dense"))
                     self.watch.compare("keyed", RATE, side, peer)
+
+    def _poll(self, dense: Side, table: Dataset) -> None:
+        env = {"GRPC_POLL_STRATEGY": "poll"}
+        with systems.rowcall(table, name="Rowcall, poll", env=env) as tuned:
+            side = peak(tuned, table, batch=1024)
+            self._compare("poll", side, dense)
+            if "plain" in self.others:
+                with systems.own_peer(f"{PLAIN}, poll", "plain", table, env) as peer:
+                    self._compare("poll", side, peak(peer, table, batch=1024))
 
     def _shards(self, dense: Side, table: Dataset) -> None:
         with systems.rowcall(table, shards=4) as sharded:

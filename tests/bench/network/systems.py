@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from .data import Dataset
-from .processes import BIN, PEERS, Command, Process, free_ports, is_listening, run
+from .processes import BIN, PEERS, Command, Environment, Process, free_ports, is_listening, run
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -35,6 +35,7 @@ class Setting:
 
     threads: int = 1
     depth: int = 1  # Calls that each thread keeps in flight.
+    streams: int = 0  # The Router's, to each server; 0 for its default.
     chunk: int = 1024  # Keys in one command to a store.
     rate: float = 0  # Requests a second; 0 for a closed loop.
 
@@ -47,6 +48,7 @@ class System:
     servers: list[Process]
     flags: list[object] = field(default_factory=list)
     load_seconds: float = 0
+    env: Environment | None = None  # For its client.
 
     @property
     def is_store(self) -> bool:
@@ -64,13 +66,17 @@ class System:
         """Runs the client once. The action is `measure`, or `check` to verify every reply."""
         flags = [f"--{name}={value}" for name, value in asdict(setting).items()]
         command = [*self.command(action, workload), *flags, f"--duration={seconds}s"]
-        figures: Figures = json.loads(run(command))
+        figures: Figures = json.loads(run(command, self.env))
         return figures
 
 
 @contextlib.contextmanager
 def rowcall(
-    data: Dataset, shards: int = 1, keys: Path | None = None, name: str = "Rowcall"
+    data: Dataset,
+    shards: int = 1,
+    keys: Path | None = None,
+    name: str = "Rowcall",
+    env: Environment | None = None,
 ) -> Iterator[System]:
     ports = free_ports(shards)
     addresses = [f"127.0.0.1:{port}" for port in ports]
@@ -84,7 +90,9 @@ def rowcall(
     with contextlib.ExitStack() as stack:
         servers = [
             stack.enter_context(
-                Process([BIN / "rowcall-server", *flags, "--listen", at, f"--shard={i}/{shards}"])
+                Process(
+                    [BIN / "rowcall-server", *flags, "--listen", at, f"--shard={i}/{shards}"], env
+                )
             )
             for i, at in enumerate(addresses)
         ]
@@ -94,7 +102,7 @@ def rowcall(
             lambda: subprocess.run(list(map(str, probe)), capture_output=True).returncode == 0
         )
         client_flags: list[object] = [f"--keys={keys}"] if keys else []
-        yield System(name, "router", ports, servers, client_flags, time.monotonic() - start)
+        yield System(name, "router", ports, servers, client_flags, time.monotonic() - start, env)
 
 
 @dataclass(frozen=True)
@@ -169,12 +177,14 @@ def find_stores(product: str) -> list[Store]:
 
 
 @contextlib.contextmanager
-def own_peer(name: str, client: str, data: Dataset) -> Iterator[System]:
+def own_peer(
+    name: str, client: str, data: Dataset, env: Environment | None = None
+) -> Iterator[System]:
     """The plain gRPC service or the bare TCP server."""
     ports = free_ports(1)
-    with Process([PEERS, "serve", client, data.workload(), f"--port={ports[0]}"]) as server:
+    with Process([PEERS, "serve", client, data.workload(), f"--port={ports[0]}"], env) as server:
         server.wait_until(lambda: is_listening(ports[0]))
-        yield System(name, client, ports, [server])
+        yield System(name, client, ports, [server], env=env)
 
 
 class TensorFlow(System):

@@ -141,7 +141,7 @@ absl::Status Run(flags::CommandLine& line) {
   trial.check = options.action == Action::kCheck;
   // A gRPC stub's caller reads the reply where it is.
   trial.use_out = options.kind != Kind::kPublic && options.kind != Kind::kPlain;
-  loadtest::Traffic::Options drawing;
+  loadtest::Traffic::Options drawing{.ids_to_draw = 1 << 22};
   loadtest::TrueTables tables;
   for (size_t i = 0; i < model.tables.size(); ++i) {
     const TableInfo& table = model.tables[i];
