@@ -42,12 +42,12 @@ class Attempts {
         stop_(std::move(stop)) {}
 
   // Readies context() and stub() for the next attempt.
-  absl::Status Begin() {
+  void Begin() {
     on_stop_.reset();
     context_.emplace();
     context_->set_deadline(absl::ToChronoTime(deadline_));
     on_stop_.emplace(stop_, [this] { context_->TryCancel(); });
-    return dialer_.Authorize(*context_);
+    dialer_.Authorize(*context_);
   }
 
   // Records the attempt's outcome, and says whether to make another.
@@ -81,7 +81,7 @@ class Attempts {
       status_ = status;
       answered_ = true;
     } else if (!answered_) {
-      unreachable_ += (failures_ == 0 ? "" : ", ") + connection().target;
+      unreachable_ += (unreachable_.empty() ? "" : ", ") + connection().target;
       status_ = Annotate(status, "cannot reach " + unreachable_);
     }
     return ++failures_ < lane_.connections.size();
@@ -151,7 +151,7 @@ class StubClient : public PublicClient {
     v1::LookupResponse response;
     Attempts attempts = NextAttempts(request.timeout, request.stop);
     do {
-      RETURN_IF_ERROR(attempts.Begin());
+      attempts.Begin();
     } while (attempts.End(
         attempts.stub().Lookup(attempts.context(), message, &response)));
     RETURN_IF_ERROR(attempts.status());
@@ -184,7 +184,7 @@ class StubClient : public PublicClient {
     v1::DescribeResponse response;
     Attempts attempts = NextAttempts(describe_timeout_, {});
     do {
-      RETURN_IF_ERROR(attempts.Begin());
+      attempts.Begin();
     } while (attempts.End(
         attempts.stub().Describe(attempts.context(), {}, &response)));
     RETURN_IF_ERROR(attempts.status());
@@ -199,9 +199,7 @@ class StubClient : public PublicClient {
   }
 
   void Send(std::unique_ptr<AsyncLookup> call) {
-    if (absl::Status status = call->attempts.Begin(); !status.ok()) {
-      return Finish(std::move(call), std::move(status));
-    }
+    call->attempts.Begin();
     AsyncLookup* tag = call.release();  // Poll() takes it back.
     Attempts& attempts = tag->attempts;
     // The reader lives in the call's arena, which the context keeps.

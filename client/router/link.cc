@@ -117,12 +117,7 @@ bool Link::Hurry(Clock::time_point now) {
 void Link::Connect(Clock::time_point now) {
   dialed_ = now;
   next_tick_ = now + kBeat;
-  const absl::StatusOr<Stream*> stream = transport_.Open(endpoint_, *this);
-  if (stream.ok()) {
-    stream_ = *stream;
-  } else {
-    OnClosed(stream.status());
-  }
+  stream_ = transport_.Open(endpoint_, *this);
 }
 
 void Link::Drop(const absl::Status& why) {

@@ -25,13 +25,12 @@ class GrpcStream final : public Stream {
 
   explicit GrpcStream(Listener& listener) : listener_(&listener) {}
 
-  absl::Status Start(const Dialer& dialer, const Endpoint& endpoint,
-                     grpc::CompletionQueue& queue) {
-    RETURN_IF_ERROR(dialer.Authorize(context_));
+  void Start(const Dialer& dialer, const Endpoint& endpoint,
+             grpc::CompletionQueue& queue) {
+    dialer.Authorize(context_);
     grpc::GenericStub stub(dialer.Dial(endpoint.address, endpoint.target));
     call_ = stub.PrepareCall(&context_, kMethod, &queue);
     call_->StartCall(Begin(started_));
-    return absl::OkStatus();
   }
 
   void Write(wire::Message message) override {
@@ -123,15 +122,9 @@ Transport::~Transport() {
   Next({});
 }
 
-absl::StatusOr<Stream*> Transport::Open(const Endpoint& endpoint,
-                                        Stream::Listener& listener) {
+Stream* Transport::Open(const Endpoint& endpoint, Stream::Listener& listener) {
   GrpcStream& stream = state_->streams.emplace_back(listener);
-  if (absl::Status status =
-          stream.Start(state_->dialer, endpoint, state_->queue);
-      !status.ok()) {
-    state_->streams.pop_back();
-    return status;
-  }
+  stream.Start(state_->dialer, endpoint, state_->queue);
   return &stream;
 }
 

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "client/router/cluster_view.h"
 #include "client/wire/channel.h"
 #include "client/wire/message.h"
@@ -48,8 +47,7 @@ class Transport {
   explicit Transport(Dialer dialer);
   ~Transport();
 
-  absl::StatusOr<Stream*> Open(const Endpoint& endpoint,
-                               Stream::Listener& listener);
+  Stream* Open(const Endpoint& endpoint, Stream::Listener& listener);
 
   Event Next(Clock::duration patience);
 

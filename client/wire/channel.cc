@@ -65,12 +65,11 @@ std::shared_ptr<grpc::Channel> Dialer::Dial(
   return grpc::CreateCustomChannel(address, transport_, arguments);
 }
 
-absl::Status Dialer::Authorize(grpc::ClientContext& context) const {
+void Dialer::Authorize(grpc::ClientContext& context) const {
   if (tokens_) {
     context.AddMetadata("authorization",
                         "Bearer " + tokens_->Current()->front());
   }
-  return absl::OkStatus();
 }
 
 }  // namespace rowcall

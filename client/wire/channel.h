@@ -31,7 +31,7 @@ class Dialer {
                                       const std::string& authority) const;
 
   // Adds the bearer token, as its file has it now, to a call.
-  absl::Status Authorize(grpc::ClientContext& context) const;
+  void Authorize(grpc::ClientContext& context) const;
 
  private:
   std::string server_name_;
