@@ -3,9 +3,11 @@
 #include <utility>
 
 #include "client/wire/convert.h"
+#include "client/wire/count_fields.h"
 #include "client/wire/message.h"
 #include "client/wire/public_codec.h"
 #include "core/base/status.h"
+#include "core/lookup/plan.h"
 #include "server/services/handlers.h"
 
 namespace rowcall {
@@ -119,9 +121,19 @@ class LookupHandler final : public UnaryHandler {
     }
   }
 
+  absl::Status CheckCounts() {
+    const auto [queries, keys] = wire::CountFields(
+        incoming_, v1::LookupRequest::kQueriesFieldNumber,
+        {v1::Query::kKeysFieldNumber, v1::Query::kByteKeysFieldNumber});
+    RETURN_IF_ERROR(CheckQueryCount(queries));
+    const int64_t max_ids = context_.options.limits.max_ids;
+    return keys > max_ids ? TooManyIds(keys, "ids", max_ids) : absl::OkStatus();
+  }
+
   absl::Status Decode() {
     if (cancellation_.stop_requested())
       return Cancelled("the lookup was cancelled");
+    if (incoming_.Length() > kLargeRequestBytes) RETURN_IF_ERROR(CheckCounts());
     if (!wire::Parse(incoming_, message_)) {
       return InvalidArgument(
           "the request is not a valid LookupRequest; keys that are not UTF-8 "

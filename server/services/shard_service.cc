@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "client/wire/convert.h"
+#include "client/wire/count_fields.h"
 #include "client/wire/message.h"
 #include "client/wire/shard_codec.h"
 #include "core/base/status.h"
@@ -13,6 +14,21 @@ namespace {
 
 // A router keeps far fewer calls in flight; past this, nothing more is read.
 constexpr size_t kMostQueued = 256;
+
+// Calls and queries in one message: several times what a router sends.
+constexpr int64_t kMostParts = int64_t{1} << 16;
+
+absl::Status CheckCounts(grpc::ByteBuffer& message) {
+  // Each takes at least a tag and a length.
+  if (message.Length() <= 2 * kMostParts) return absl::OkStatus();
+  const auto [calls, queries] =
+      wire::CountFields(message, v1::ExchangeRequest::kCallsFieldNumber,
+                        {v1::Call::kQueriesFieldNumber});
+  if (calls + queries <= kMostParts) return absl::OkStatus();
+  return ResourceExhausted(
+      "the message has {} calls and queries; the most is {}", calls + queries,
+      kMostParts);
+}
 
 class ExchangeHandler final : public Handler {
  public:
@@ -63,6 +79,7 @@ class ExchangeHandler final : public Handler {
   }
 
   absl::Status Take() {
+    RETURN_IF_ERROR(CheckCounts(incoming_));
     v1::ExchangeRequest request;
     if (!wire::Parse(incoming_, request)) {
       return InvalidArgument("the message is not a valid ExchangeRequest");
