@@ -45,8 +45,7 @@ absl::StatusOr<Dims> CheckOffsets(std::span<const int64_t> offsets,
   if (offsets.back() != ids) {
     return InvalidArgument(
         "offsets end at {}, but there are {} ids; B bags take B+1 offsets, the "
-        "last "
-        "being the number of ids",
+        "last being the number of ids",
         offsets.back(), ids);
   }
   return Dims{std::ssize(offsets) - 1};

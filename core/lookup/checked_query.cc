@@ -29,6 +29,10 @@ absl::StatusOr<Dims> CheckIds(const Query& query, const TableInfo& table) {
         "its keys are strings, but got the integer {0}; pass it as \"{0}\"",
         query.ids[0]);
   }
+  if (query.sparse && query.sparse->dense_shape.size() > kMaxRank) {
+    return InvalidArgument("dense_shape has rank {}; the most is {}",
+                           query.sparse->dense_shape.size(), kMaxRank);
+  }
   const auto count = std::ssize(query.ids) + std::ssize(query.keys);
   if (!query.shape) return Dims{count};
   const Dims& shape = *query.shape;
@@ -188,6 +192,11 @@ absl::Status CheckResult(CheckedQuery& checked) {
                    ? SaturatingMultiply(checked.ids,
                                         checked.slice.Gathered().format.bytes())
                    : SaturatingMultiply(values, SizeOf(natural)));
+  // Stand-in rows are fetched however small the result is.
+  if (checked.default_id || checked.empty_bag_id) {
+    checked.peak_bytes = std::max<int64_t>(
+        checked.peak_bytes, checked.slice.Gathered().format.bytes());
+  }
   if (!query.out) return absl::OkStatus();
   if (std::ssize(*query.out) < checked.result_bytes) {
     return InvalidArgument(

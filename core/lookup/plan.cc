@@ -206,8 +206,12 @@ absl::Status TooManyIds(int64_t count, std::string_view what, int64_t limit) {
 }
 
 bool IsShardFailure(const absl::Status& status) {
+  // The other RESOURCE_EXHAUSTED is a limit, which no retry would get past.
+  const bool overloaded =
+      absl::IsResourceExhausted(status) &&
+      Message(status).find("overloaded: ") != std::string_view::npos;
   return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
-         absl::IsResourceExhausted(status);
+         overloaded;
 }
 
 }  // namespace rowcall

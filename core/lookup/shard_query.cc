@@ -97,7 +97,10 @@ absl::Status CheckShardQueries(std::span<const ShardQuery> queries,
     }
     const TableInfo& table = model.tables[query.table];
     absl::Status status = Check(query, table);
-    if (status.ok()) {
+    // A lone row may be a stand-in, which comes on top of a request's limits.
+    const bool lone_row =
+        query.operation == Operation::kGather && query.ids.size() == 1;
+    if (status.ok() && !lone_row) {
       ids += static_cast<int64_t>(query.ids.size());
       bytes += static_cast<int64_t>(AnswerBytes(table, query));
       if (ids > limits.max_ids) {

@@ -46,6 +46,13 @@ def cluster(shared):
         ("t", [1, 2], {**POOL, "offsets": [0, 3]}, "INVALID_ARGUMENT", "offsets end at 3"),
         ("t", [1, 2], {**POOL, "lengths": [3, -1]}, "INVALID_ARGUMENT", "negative"),
         ("t", [1, 2], {**POOL, "weights": [1]}, "INVALID_ARGUMENT", "1 weights for 2 ids"),
+        (
+            "t",
+            [],
+            {**POOL, "sparse": {"indices": [], "dense_shape": [-1] * 10_000}},
+            "INVALID_ARGUMENT",
+            "rank 10000",
+        ),
         ("counts", [1], POOL, "INVALID_ARGUMENT", "int32"),
         ("t", [1], {"max_norm": np.nan}, "INVALID_ARGUMENT", "max_norm"),
         ("t", [1], {"score_against": [1, 2, 3]}, "INVALID_ARGUMENT", "width 4"),
@@ -71,6 +78,30 @@ def test_a_small_request_for_a_vast_reply_is_refused_unallocated(cluster, table,
     peak = cluster.server(0).memory("VmHWM")
     with fails("RESOURCE_EXHAUSTED", f'"{table}"', "limit"):
         cluster.api.lookup(table, ids, **fields)
+    assert cluster.server(0).memory("VmHWM") < peak + (256 << 20)
+
+
+def test_stand_in_rows_count_towards_the_reply_limit(cluster):
+    nothing = query("wide", [], on_missing="default", default_id=0)
+    with fails("RESOURCE_EXHAUSTED", '"wide"', "limit"):
+        cluster.api.request(*[nothing] * 4096)
+
+
+def test_millions_of_tiny_fields_are_refused_unparsed(cluster):
+    def encoded(name, **fields):
+        return message(name)(**fields).SerializeToString()
+
+    peak = cluster.server(0).memory("VmHWM")
+    # Messages that lie end to end are one message, with their lists joined.
+    with fails("RESOURCE_EXHAUSTED", "4000000 queries"):
+        cluster.api.call("Lookup", encoded("LookupRequest", queries=[{}]) * 4_000_000)
+    with fails("RESOURCE_EXHAUSTED", "12000000 ids"):
+        keys = {"keys": [""] * 3000, "byte_keys": [b""] * 3000}
+        cluster.api.call("Lookup", encoded("LookupRequest", queries=[keys]) * 2000)
+    exchange = cluster.api.channel.stream_stream("/rowcall.v1.ShardService/Exchange")
+    calls = encoded("ExchangeRequest", protocol=1, calls=[{"queries": [{}] * 999}]) * 4000
+    with fails("RESOURCE_EXHAUSTED", "4000000 calls and queries"):
+        list(exchange(iter([calls])))
     assert cluster.server(0).memory("VmHWM") < peak + (256 << 20)
 
 

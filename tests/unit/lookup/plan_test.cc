@@ -395,6 +395,9 @@ TEST_F(FourShards, AFailedShardIsAnErrorUnlessPartialResultsAreAllowed) {
   EXPECT_EQ(Floats(reply.results[1].values), std::vector<float>{3});
   EXPECT_FALSE(
       RunWithout(1, absl::InvalidArgumentError("the request's fault")).ok());
+  EXPECT_FALSE(RunWithout(1, TooManyIds(3, "ids", 2)).ok());
+  EXPECT_TRUE(
+      RunWithout(1, absl::ResourceExhaustedError("overloaded: 9")).ok());
 }
 
 TEST_F(FourShards, AnAnswerOfTheWrongSizeIsRefused) {
