@@ -39,6 +39,7 @@ struct Call {
   const Request* request = nullptr;
   std::optional<Request> owned_request;  // An asynchronous call's.
   Client::Callback done;                 // Null for a blocking call.
+  Clock::time_point started;
   Clock::time_point deadline;
 
   // These are made anew when the call starts over.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "client/router/lane.h"
@@ -57,6 +58,10 @@ class LanedRouter final : public ClusterRouter {
 
   ~LanedRouter() override {
     for (const auto& lane : lanes_) lane->Stop();
+    // Cancelled calls may still be ending on their callers' threads.
+    while (shared_.calls > 0) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
     workers_.reset();  // Its last tasks still use the lanes.
   }
 

@@ -171,19 +171,26 @@ bool Dispatcher::AwaitConnections(Call& call, Clock::time_point now) {
   Refresh();
   bool connecting = false;
   for (auto& [address, link] : links_) connecting |= link.Hurry(now);
-  // A link of this dispatcher can also be ahead of the one that reports.
+  // A link of this dispatcher can also be ahead of the one that reports, in
+  // hearing that its server has come or has gone.
   for (size_t i = 0; i < member_links_.size(); ++i) {
     const Link* link = member_links_[i];
-    connecting |= link != nullptr && !link->server_id().empty() &&
-                  !view_->members[i].report;
+    if (link == nullptr) continue;
+    const auto& report = view_->members[i].report;
+    connecting |= report ? link->server_id() != report->server_id
+                         : !link->server_id().empty();
   }
   return connecting && Postpone(call, now);
 }
 
 bool Dispatcher::Postpone(Call& call, Clock::time_point now) {
   const Clock::time_point restart_at = now + milliseconds(2 << call.restarts);
-  if (call.restarts == kMostRestarts || restart_at >= call.deadline)
-    return false;
+  // Waiting for one shard must leave the others time to give a partial result.
+  const Clock::time_point latest =
+      call.request->allow_partial
+          ? call.started + (call.deadline - call.started) / 4
+          : call.deadline;
+  if (call.restarts == kMostRestarts || restart_at >= latest) return false;
   ++call.restarts;
   call.restart_at = restart_at;
   Withdraw(call);

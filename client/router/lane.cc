@@ -107,6 +107,7 @@ absl::Status Lane::Admit(const CallPtr& call) {
   if (request.timeout <= absl::ZeroDuration()) {
     return DeadlineExceeded("the lookup had no time left");
   }
+  call->started = Clock::now();
   call->deadline = After(request.timeout);
   {
     const std::scoped_lock lock(mutex_);
@@ -177,6 +178,10 @@ void Lane::Launch(const CallPtr& call) {
     if (self.local && self.accepted()) {
       snapshot =
           shared_.extras.local->Find(call->model->name, call->model->version);
+    }
+    // A version that was loaded since the view was built has not been compared.
+    if (snapshot && snapshot->model->content_id != call->model->content_id) {
+      snapshot = nullptr;
     }
     call->legs.reserve(call->plan->parts().size());
     for (Plan::Part& part : call->plan->parts()) {

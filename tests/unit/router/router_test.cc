@@ -130,6 +130,43 @@ TEST_F(RouterTest, ServesBlockingAndAsynchronousCallersAtOnce) {
   }
 }
 
+TEST_F(RouterTest, EveryCallEndsWhileCancellationsAndDeadlinesRaceAnswers) {
+  Start(2, 2, {.streams = 2});
+  const auto race = [this](unsigned seed) {
+    std::mt19937 random(seed);
+    const Ids ids = RandomIds(random() % 2000, seed);
+    std::stop_source source;
+    Request request = For(ids);
+    request.stop = source.get_token();
+    if (random() % 2 == 0)
+      request.timeout = absl::Microseconds(random() % 3000);
+    const std::jthread canceller([&source, pause = random() % 3000] {
+      std::this_thread::sleep_for(std::chrono::microseconds(pause));
+      source.request_stop();
+    });
+    const absl::StatusOr<Reply> reply =
+        random() % 2 == 0 ? router_->Lookup(request) : Send(request).get();
+    if (reply.ok()) {
+      EXPECT_TRUE(IsRight(reply, ids));
+    } else {
+      EXPECT_THAT(
+          reply.status().code(),
+          testing::AnyOf(kCancelled, kDeadlineExceeded, kResourceExhausted))
+          << reply.status();
+    }
+  };
+  std::vector<std::jthread> callers;
+  callers.reserve(4);
+  for (unsigned caller = 0; caller < 4; ++caller) {
+    callers.emplace_back([&race, caller] {
+      for (unsigned i = 0; i < 250; ++i) race(caller * 1000 + i);
+    });
+  }
+  servers_[0].reset();
+  callers.clear();
+  EXPECT_TRUE(IsRight(router_->Lookup(For(both_)), both_));
+}
+
 TEST_F(RouterTest, ADeadlineNamesTheShardThatWasLate) {
   Start(2, 1);
   servers_[1]->Freeze();
@@ -171,6 +208,17 @@ TEST_F(RouterTest, DestructionCancelsWhatIsRunning) {
   EXPECT_THAT(reply.get(), Fails(kCancelled, "destroyed"));
 }
 
+TEST_F(RouterTest, DestructionWaitsForBlockingCallersToLeave) {
+  Start(1, 1);
+  servers_[0]->Freeze();
+  auto reply = std::async(std::launch::async, [&, router = router_.get()] {
+    return router->Lookup(For(both_));
+  });
+  ASSERT_TRUE(Eventually([&] { return servers_[0]->queries() == 1; }));
+  router_.reset();
+  EXPECT_THAT(reply.get(), Fails(kCancelled, "destroyed"));
+}
+
 TEST_F(RouterTest, ACallbackMayStartACallButNotBlock) {
   Start(1, 1);
   std::latch done(1);
@@ -207,6 +255,24 @@ TEST_F(RouterTest, ACallAboveAServersLimitsFailsAlone) {
   EXPECT_THAT(router_->Lookup(For(RandomIds(255))),
               Fails(kResourceExhausted, "--max-request-bytes"));
   EXPECT_TRUE(IsRight(router_->Lookup(For(both_)), both_));
+}
+
+TEST_F(RouterTest, ALimitIsNotPassedOffAsAFailedShard) {
+  Start(1, 1, {}, {.limits = {.max_ids = 100}});
+  const Ids ids = RandomIds(101);
+  Request request = For(ids);
+  request.allow_partial = true;
+  EXPECT_THAT(router_->Lookup(request), Fails(kResourceExhausted, "--max-ids"));
+}
+
+TEST_F(RouterTest, AStandInRowDoesNotTakeARequestOverAServersLimits) {
+  constexpr int64_t kBytes = 100 * TestServer::kWidth * sizeof(float);
+  Start(1, 1, {}, {.limits = {.max_ids = 100, .max_reply_bytes = kBytes}});
+  const Ids ids = RandomIds(100);
+  Request request = For(ids);
+  request.queries[0].on_missing = OnMissing::kDefault;
+  request.queries[0].default_id = 0;
+  EXPECT_TRUE(IsRight(router_->Lookup(request), ids));
 }
 
 TEST_F(RouterTest, SpreadsCallsOverReplicas) {
