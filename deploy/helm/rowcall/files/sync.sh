@@ -3,7 +3,7 @@
 #
 # Makes TO a copy of the repository FROM, once or every SECONDS. Each is a folder or an rclone
 # remote. A version's manifest arrives after its files and leaves before them, so that a server
-# which reads TO never sees half a version.
+# which reads TO never sees half a version. TO must be empty, or an earlier copy of FROM.
 set -u
 from=$1
 to=$2
@@ -12,7 +12,8 @@ trap 'rm -rf "$work"' EXIT
 trap exit INT TERM
 
 list_manifests() {
-  rclone lsf --recursive --files-only --fast-list --exclude '.*/**' "$1" >"$work/all" || return
+  rclone lsf --recursive --files-only --fast-list --exclude '.*' --exclude '.*/**' \
+    --exclude '*.partial' "$1" >"$work/all" || return
   grep '/manifest\.json$' "$work/all" >"$2" || true
 }
 
@@ -30,6 +31,14 @@ sync_once() {
     return 1
   fi
   rclone mkdir "$to" && list_manifests "$to" "$work/present" || return
+  # This file holds the repository's UUID. It goes first, so that a copy cut short can go on.
+  echo repository.json >"$work/identity"
+  if [ ! -s "$work/all" ]; then
+    rclone copy --files-from-raw "$work/identity" "$from" "$to" || return
+  elif ! rclone check --quiet --download --files-from-raw "$work/identity" "$from" "$to"; then
+    echo "$0: $to holds something other than a copy of $from, so it is left as it is" >&2
+    return 1
+  fi
   if difference "$work/present" "$work/wanted" "$work/pruned"; then
     rclone delete --files-from-raw "$work/pruned" "$to" || return
   fi
