@@ -21,11 +21,11 @@ groups:
       - alert: RowcallReplicaLost
         expr: |
           0 < max by (job, shard) (rowcall_ready_replicas)
-            < on (job) group_left max by (job) (rowcall_ready_replicas)
+            < on (job) group_left max by (job) (max_over_time(rowcall_ready_replicas[1h]))
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Shard {{ $labels.shard }} has fewer ready servers than another shard."
+          summary: "Shard {{ $labels.shard }} of {{ $labels.job }} has lost a replica."
 
       - alert: RowcallServerNotReady
         expr: rowcall_ready == 0

@@ -50,7 +50,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: "bad", shard: "1"}
             exp_annotations:
-              summary: Shard 1 has fewer ready servers than another shard.
+              summary: Shard 1 of bad has lost a replica.
+
+  # With one shard, there is no other to compare with.
+  - interval: 1m
+    input_series:
+      - series: rowcall_ready_replicas{job="bad", shard="0"}
+        values: 2x3 1x56
+      - series: rowcall_ready_replicas{job="good", shard="0"}
+        values: 2x3 1x12 2x44
+    alert_rule_test:
+      - alertname: RowcallReplicaLost
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: "bad", shard: "0"}
+            exp_annotations:
+              summary: Shard 0 of bad has lost a replica.
 
   - interval: 1m
     input_series:
