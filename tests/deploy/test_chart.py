@@ -54,6 +54,10 @@ def test_each_workload_has_its_own_budget_and_is_monitored():
     for budget in budgets:
         chosen = [w for w in workloads if selects(budget["spec"]["selector"]["matchLabels"], w)]
         assert [w["metadata"]["name"] for w in chosen] == [budget["metadata"]["name"]]
+    # A budget counts ready pods, so readiness must wait until DNS has named the pod everywhere.
+    for shard in of_kind(objects, "StatefulSet"):
+        (server,) = shard["spec"]["template"]["spec"]["containers"]
+        assert server["readinessProbe"]["initialDelaySeconds"] >= 30
     (monitor,) = of_kind(objects, "PodMonitor")
     assert all(selects(monitor["spec"]["selector"]["matchLabels"], w) for w in workloads)
 
@@ -232,3 +236,23 @@ def test_the_sidecar_follows_a_repository_in_s3(lab):
     assert "not a repository" in host.run(CHART / "files/sync.sh", source, copy, status=1).stderr
     rowcall("verify", copy)
     syncing.stop()
+
+
+@needs("rclone")
+@pytest.mark.parametrize("other", ["repository", "files"])
+def test_the_sync_script_overwrites_only_its_own_copy(lab, other):
+    source, target = lab.directory / "source", lab.directory / "target"
+    rowcall("publish", source, *lab.table("items", ROWS))
+    if other == "repository":
+        for _ in range(2):
+            rowcall("publish", target, *lab.table("items", -ROWS))
+    else:
+        target.mkdir()
+        (target / "notes.txt").write_text("mine")
+
+    def contents():
+        return {path: path.read_bytes() for path in target.rglob("*") if path.is_file()}
+
+    before = contents()
+    assert "other than a copy" in run(CHART / "files/sync.sh", source, target, status=1).stderr
+    assert contents() == before

@@ -97,6 +97,11 @@ spec:
         failureThreshold: 6
       readinessProbe:
         grpc: {port: {{ $probePort }}}
+        {{- if $isShard }}
+        # Cluster DNS caches for up to 30 s, and routers must find this pod before an upgrade or an
+        # eviction takes its sibling. Evictions would ignore minReadySeconds.
+        initialDelaySeconds: 30
+        {{- end }}
         periodSeconds: 2
         timeoutSeconds: 2
       resources: {{ toJson .resources }}

@@ -29,8 +29,6 @@ spec:
   replicas: {{ $.Values.replicas }}
   # Servers agree on a version before they are ready, so none may wait for another to be.
   podManagementPolicy: Parallel
-  # Lets routers find a replaced pod before its sibling goes.
-  minReadySeconds: 30
   selector:
     matchLabels: {{- $selector | nindent 6 }}
   template:
