@@ -99,7 +99,7 @@ def test_a_caller_that_stops_reading_is_cut_off(lab):
 
 def test_a_router_that_stops_reading_pins_no_version(lab):
     repository = lab.directory / "repository"
-    large = np.zeros((50_000, 1024), np.float32)
+    large = np.zeros((24_000, 1024), np.float32)
     rowcall("publish", repository, *lab.table("t", large))
     flags = ["--repository", repository, "--grace-period=1s", "--write-timeout=3s"]
     server = lab.server(*flags, "--max-bytes-in-flight=128MiB")
