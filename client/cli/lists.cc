@@ -2,6 +2,7 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <fstream>
 #include <optional>
 
@@ -160,6 +161,9 @@ absl::StatusOr<std::vector<float>> ToFloats(const List& list) {
   for (const std::string& item : list.items) {
     ASSIGN_OR_RETURN(const double number, ParseDouble(item));
     numbers.push_back(static_cast<float>(number));
+    if (std::isinf(numbers.back()) && !std::isinf(number)) {
+      return InvalidArgument("{} is too large for float32", Quote(item));
+    }
   }
   return numbers;
 }

@@ -1,8 +1,8 @@
 #include "client/cli/query_flags.h"
 
 #include <algorithm>
-#include <functional>
-#include <numeric>
+#include <iterator>
+#include <span>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -23,11 +23,11 @@ Value Integers(std::optional<std::vector<int64_t>>* target) {
   }};
 }
 
-Value Floats(std::optional<std::vector<float>>* target, Dims* shape = nullptr) {
+Value Floats(std::optional<std::vector<float>>* target, Dims* shape) {
   return {[=](std::string_view text) -> absl::Status {
     ASSIGN_OR_RETURN(const List list, ParseList(text));
     ASSIGN_OR_RETURN(*target, ToFloats(list));
-    if (shape != nullptr) *shape = list.shape;
+    *shape = list.shape;
     return absl::OkStatus();
   }};
 }
@@ -90,10 +90,18 @@ absl::Status DecodeHex(std::string& key) {
   return absl::OkStatus();
 }
 
-// How many runs of the last axis there are.
-int64_t LeadingSize(const Dims& shape) {
-  return std::accumulate(shape.begin(), shape.end() - 1, uint64_t{1},
-                         std::multiplies<>());
+// Whether two shapes lay out their values alike: axes of size 1 do not count.
+bool Alike(std::span<const int64_t> a, std::span<const int64_t> b) {
+  const auto counts = [](int64_t size) { return size != 1; };
+  Dims left;
+  Dims right;
+  std::ranges::copy_if(a, std::back_inserter(left), counts);
+  std::ranges::copy_if(b, std::back_inserter(right), counts);
+  return left == right;
+}
+
+std::span<const int64_t> Leading(const Dims& shape) {
+  return std::span(shape).first(shape.empty() ? 0 : shape.size() - 1);
 }
 
 }  // namespace
@@ -136,7 +144,8 @@ void QueryFlags::AddBagFlags(flags::CommandLine& line) {
            "The index of each id in a sparse COO tensor");
   line.Add("--dense-shape", "LIST", Integers(&dense_shape_),
            "That tensor's shape");
-  line.Add("--weights", "LIST", Floats(&weights_), "One for each id");
+  line.Add("--weights", "LIST", Floats(&weights_, &weights_shape_),
+           "One for each id");
   line.Add("--empty-bag-id", "ID", OneId(&query_.empty_bag_id),
            "The row for an empty bag");
 }
@@ -171,7 +180,7 @@ absl::StatusOr<Query> QueryFlags::Build() {
   if (offsets_) query_.offsets = *offsets_;
   if (weights_) query_.weights = *weights_;
   if (vectors_) query_.score_against = *vectors_;
-  RETURN_IF_ERROR(CheckVectors());
+  RETURN_IF_ERROR(CheckShapes());
   return query_;
 }
 
@@ -204,18 +213,25 @@ absl::Status QueryFlags::BuildIds() {
   return absl::OkStatus();
 }
 
-// A query carries its vectors flat, so only here can [4, 2] be told from
-// [2, 4].
-absl::Status QueryFlags::CheckVectors() const {
-  if (vectors_shape_.size() < 2 || query_.shape->empty() ||
-      LeadingSize(vectors_shape_) == LeadingSize(*query_.shape)) {
-    return absl::OkStatus();
+// A query carries its weights and vectors flat, so only here can [4, 2] be told
+// from [2, 4]. JSON cannot spell every empty shape.
+absl::Status QueryFlags::CheckShapes() const {
+  if (id_list_.items.empty()) return absl::OkStatus();
+  const Dims& ids = *query_.shape;
+  if (weights_shape_.size() > 1 && ids.size() > 1 &&
+      !Alike(weights_shape_, ids)) {
+    return InvalidArgument("table {}: weights have shape {} but the ids {}",
+                           Quote(query_.table), FormatShape(weights_shape_),
+                           FormatShape(ids));
   }
-  return InvalidArgument(
-      "table {}: score_against has shape {} but the ids {}; only the last axis "
-      "may differ",
-      Quote(query_.table), FormatShape(vectors_shape_),
-      FormatShape(*query_.shape));
+  if (vectors_shape_.size() > 1 &&
+      !Alike(Leading(vectors_shape_), Leading(ids))) {
+    return InvalidArgument(
+        "table {}: score_against has shape {} but the ids {}; only the last "
+        "axis may differ",
+        Quote(query_.table), FormatShape(vectors_shape_), FormatShape(ids));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace rowcall::cli

@@ -28,7 +28,7 @@ class QueryFlags {
   void AddBagFlags(flags::CommandLine& line);
   void AddRowFlags(flags::CommandLine& line);
   absl::Status BuildIds();
-  absl::Status CheckVectors() const;
+  absl::Status CheckShapes() const;
 
   Query query_;
   bool hex_keys_ = false;
@@ -44,6 +44,7 @@ class QueryFlags {
   std::optional<std::vector<int64_t>> dense_shape_;
   std::optional<std::vector<float>> weights_;
   std::optional<std::vector<float>> vectors_;
+  Dims weights_shape_;
   Dims vectors_shape_;
 };
 

@@ -86,6 +86,7 @@ def test_a_lone_id_is_a_bag_of_one(source):
         (["t", "1", "2"], 'extra argument "2"'),
         (["t", "1", "--combiner", "avg"], "not one of sum, mean, sqrtn, max"),
         (["t", "1", "--lengths", "1.5"], "--lengths"),
+        (["t", "1", "--weights", "1e39"], "too large for float32"),
         (["t", "1", "--columns", "1"], "not a range"),
         (["t", "1", "--indices", "0,0"], "--dense-shape"),
         (["t", "1", "--hex-keys"], "hex digits"),
@@ -110,6 +111,14 @@ def test_wrong_usage(source, arguments, text):
         (["t", "1,", "--combiner", "sum", "--offsets", ""], 'table "t": offsets'),
         (["t", "1,", "--score-against", ""], 'table "t": score_against'),
         (["t", "[[1],[2]]", "--score-against", "[[1,2,3,4]]"], 'table "t": score_against'),
+        (
+            ["t", [[1, 1], [1, 1], [1, 1]], "--combiner=sum", "--weights", [[1, 2, 3], [4, 5, 6]]],
+            r'table "t": weights have shape \[2, 3\] but the ids \[3, 2\]',
+        ),
+        (
+            ["t", [[[1]] * 2] * 3, "--columns=0:1", "--score-against", [[[1]] * 3] * 2],
+            r'table "t": score_against has shape \[2, 3, 1\]',
+        ),
         (["t", "1", "--model", "other"], 'NOT_FOUND.*"other"'),
         (["t", "1", "--min-version", "2"], "UNAVAILABLE"),
     ],
