@@ -118,7 +118,9 @@ class Process:
             self.wait()
 
     def pause(self):
+        """Returns once every thread has stopped, which is later than the signal is sent."""
         self.send(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def resume(self):
         self.send(signal.SIGCONT)
