@@ -40,6 +40,27 @@ bool LooksGrouped(Text cell) {
                      [](Text group) { return group.size() == 3; });
 }
 
+absl::Status Ambiguous(Text grouped) {
+  return InvalidArgument(
+      "{} may be one id or several; write ids without thousands separators, "
+      "and lists in brackets",
+      Quote(grouped));
+}
+
+// A spreadsheet quotes a number that has commas in it.
+absl::Status CheckQuotedCells(Text line) {
+  for (size_t open = line.find('"'); open != Text::npos;) {
+    const size_t close = line.find('"', open + 1);
+    if (close == Text::npos) break;
+    const Text cell = line.substr(open + 1, close - open - 1);
+    if (LooksGrouped(cell) && Trim(line).size() > cell.size() + 2) {
+      return Ambiguous(cell);
+    }
+    open = line.find('"', close + 1);
+  }
+  return absl::OkStatus();
+}
+
 bool SameName(Text cell, const std::string& name) {
   return absl::EqualsIgnoreCase(std::string(Trim(cell)), name);
 }
@@ -170,6 +191,7 @@ class LogReader {
             "it has the columns {}; name the one with the ids, as FILE:COLUMN",
             Quote(*line));
       }
+      RETURN_IF_ERROR(AtLine(lines.number(), CheckQuotedCells(*line)));
       RETURN_IF_ERROR(AtLine(lines.number(), AddIntegers(*line)));
       EndLine();
     }
@@ -240,11 +262,7 @@ class LogReader {
         has_lists = true;
       }
     }
-    if (grouped.empty() || has_lists) return absl::OkStatus();
-    return InvalidArgument(
-        "{} may be one id or several; write ids without thousands separators, "
-        "and lists in brackets",
-        Quote(grouped));
+    return grouped.empty() || has_lists ? absl::OkStatus() : Ambiguous(grouped);
   }
 
   absl::Status AddCell(Text cell) {

@@ -100,6 +100,7 @@ TEST(IdLog, RefusesWhatItWouldHaveToGuess) {
   EXPECT_THAT(Log("a,b\n1,2\n", ":c"), Fails(kInvalid, R"(no column "c")"));
   EXPECT_THAT(Log("a,b\n1,2,3\n", ":b"), Fails(kInvalid, "line 2 has 3 cells"));
   EXPECT_THAT(Log("a;b\n1;2,345\n", ":b"), Fails(kInvalid, "thousands"));
+  EXPECT_THAT(Log(R"(7,8,"1,000")"), Fails(kInvalid, "thousands"));
   EXPECT_THAT(Log(R"({"ids": [1]})"), Fails(kInvalid, "as FILE:FIELD"));
   EXPECT_THAT(Log("[1]\n[2,"), Fails(kInvalid, "record 2 is not JSON"));
 }
