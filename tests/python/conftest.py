@@ -21,6 +21,24 @@ def python():
     return start
 
 
+@pytest.fixture(scope="session")
+def read_damaged():
+    """Reads a file with each of some bytes changed in turn, and returns how often it is refused."""
+
+    def read(path):
+        sound, refusals = path.read_bytes(), []
+        for at in range(0, len(sound), 7):
+            path.write_bytes(sound[:at] + bytes([sound[at] ^ 0xFF]) + sound[at + 1 :])
+            try:
+                rowcall.read_tables(path)
+            except rowcall.InvalidArgumentError as error:
+                refusals.append(str(error))
+        assert all(str(path) in refusal for refusal in refusals)
+        return len(refusals)
+
+    return read
+
+
 class Live:
     """A repository, three shards that follow it, and a client."""
 

@@ -90,6 +90,10 @@ def test_a_bad_file_is_explained_and_nothing_is_written(parquet, python, tmp_pat
     assert list(tmp_path.iterdir()) == [source]
 
 
+def test_a_damaged_file_is_named(parquet, read_damaged):
+    assert read_damaged(parquet(id=WORDS, v=VECTORS)) > 0
+
+
 def test_wrong_usage_and_other_files(parquet, python, lab):
     source, out = parquet(v=VECTORS), lab.directory / "out.safetensors"
     convert = "-m", "rowcall", "convert"

@@ -1,5 +1,7 @@
 """rowcall.tensorflow and the checkpoint and Keras importers, held against TensorFlow."""
 
+import shutil
+
 import numpy as np
 import pytest
 import rowcall
@@ -106,6 +108,20 @@ def test_a_partitioned_variable_gives_the_rows_that_it_was_trained_with(tmp_path
         assert_array_equal(found, expected)
 
 
+def test_a_copied_folder_gives_its_own_latest_checkpoint(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        table = tf.compat.v1.get_variable("embedding", initializer=ROWS)
+        saver = tf.compat.v1.train.Saver()  # It records absolute paths.
+        for step in 1, 2:
+            session.run(table.assign(ROWS * step))
+            saver.save(session, str(old / "model"), global_step=step)
+        shutil.copytree(old, new)
+        session.run(table.assign(-ROWS))
+        saver.save(session, str(old / "model"), global_step=2)
+    assert_array_equal(rowcall.read_tables(new)["embedding"], ROWS * 2)
+
+
 def test_an_object_checkpoint_and_a_saved_model(tmp_path):
     module = tf.Module()
     module.item_embeddings, module.bias = tf.Variable(ROWS), tf.Variable(ROWS[0])
@@ -118,7 +134,7 @@ def test_an_object_checkpoint_and_a_saved_model(tmp_path):
         rowcall.read_tables(prefix)
 
 
-def test_a_keras_model_and_its_files(live, tmp_path):
+def test_a_keras_model_and_its_files(live, tmp_path, monkeypatch):
     keras = tf.keras
     items = keras.layers.Embedding(13, 3, name="items")
     tower = keras.Sequential([keras.layers.Embedding(5, 3, name="users"), keras.layers.Dense(3)])
@@ -131,6 +147,10 @@ def test_a_keras_model_and_its_files(live, tmp_path):
         live.publish(source)
         assert_array_equal(live.client.lookup("items", range(13)), items.get_weights()[0])
 
-    keras.Model(ids, keras.layers.Lambda(lambda x: x)(items(ids))).save(tmp_path / "code.keras")
-    with pytest.raises(ValueError, match="without running its code"):
-        rowcall.read_tables(tmp_path / "code.keras")
+    for path in tmp_path / "code.keras", tmp_path / "code.h5":
+        keras.Model(ids, keras.layers.Lambda(lambda x: x)(items(ids))).save(path)
+        with pytest.raises(ValueError, match="without running its code"):
+            rowcall.read_tables(path)
+    monkeypatch.setattr("keras.__version__", "3.9.2")  # It ignores safe_mode for .h5 files.
+    with pytest.raises(ImportError, match="pip install --upgrade"):
+        rowcall.read_tables(tmp_path / "model.h5")

@@ -205,6 +205,12 @@ def test_a_training_checkpoint(live, tmp_path, zipped):
     )
 
 
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_damaged_file_is_named(tmp_path, read_damaged, zipped):
+    torch.save({"emb.weight": WEIGHT}, tmp_path / "a.pt", _use_new_zipfile_serialization=zipped)
+    assert read_damaged(tmp_path / "a.pt") > 0
+
+
 def test_pickled_code_is_not_run(tmp_path):
     class MakesAFolder:
         def __reduce__(self):

@@ -71,4 +71,5 @@ def require(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise missing_extra(module, extra, purpose) from error
+        # What is missing may be something that the module imports, such as Keras's backend.
+        raise missing_extra(error.name or module, extra, purpose) from error

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from .._errors import InvalidArgumentError
 from . import checkpoint, keras, parquet, pytorch
-from .catalog import Catalog
+from .catalog import Catalog, reading
 
 
 def read_tables(
@@ -62,7 +62,7 @@ def _open(path: Path, parts_strategy: str | None, key_column: str | None) -> Cat
             start = file.read(4)
         members = []
         if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
+            with reading(f"{path} is damaged"), zipfile.ZipFile(path) as archive:
                 members = archive.namelist()
         if start == b"PAR1":
             return parquet.from_path(path, key_column)

@@ -1,8 +1,9 @@
 """What a model or file holds, and the choice of tables among it."""
 
+import contextlib
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +19,18 @@ def named_like_embedding(name: str) -> bool:
 
 def table_name(name: str) -> str:
     return re.sub(r"[^\w.-]", "_", name.replace("/", "."), flags=re.ASCII).lstrip(".-")
+
+
+@contextlib.contextmanager
+def reading(problem: str, *, quote: bool = True) -> Iterator[None]:
+    """Runs another library's reader. On a damaged file, those raise nearly any exception."""
+    try:
+        yield
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        said = f" ({type(error).__name__}: {str(error).strip()[:300]})" if quote else ""
+        raise InvalidArgumentError(problem + said) from error
 
 
 class Entry(NamedTuple):

@@ -4,14 +4,13 @@ import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from .._dtypes import Array
 from .._errors import InvalidArgumentError, require
 from .._protobuf import Reader, read_varint
-from .catalog import Catalog, Entry, named_like_embedding, table_name
+from .catalog import Catalog, Entry, named_like_embedding, reading, table_name
 
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 _FOOTER_BYTES = 48
@@ -21,8 +20,13 @@ def find_prefix(path: Path) -> str | None:
     """Takes a checkpoint's prefix, any of its files, or its folder."""
     if (path / "checkpoint").is_file():
         tf = require("tensorflow", "tensorflow", f"reading {path}")
-        latest: str | None = tf.train.latest_checkpoint(str(path))
-        return latest
+        with reading(f"{path / 'checkpoint'} is damaged"):
+            state = tf.train.get_checkpoint_state(str(path))
+        if state:
+            # It may have absolute paths, which in a copy of the folder lead to the original.
+            recorded = Path(state.model_checkpoint_path)
+            here = path / recorded.name
+            path = here if Path(f"{here}.index").is_file() else recorded
     prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path))
     candidates = [prefix, str(path / "variables" / "variables")]
     if path.is_dir() and len(indexes := list(path.glob("*.index"))) == 1:
@@ -32,16 +36,11 @@ def find_prefix(path: Path) -> str | None:
 
 def from_prefix(prefix: str, parts_strategy: str | None) -> Catalog:
     tf = require("tensorflow", "tensorflow", f"reading {prefix}")
-
-    def guarded(function: Any, argument: str) -> Any:
-        try:
-            return function(argument)
-        except (tf.errors.OpError, IndexError, RuntimeError, ValueError) as error:
-            raise InvalidArgumentError(f"{prefix} is not a whole checkpoint: {error}") from error
-
-    reader = guarded(tf.train.load_checkpoint, prefix)
-    shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
-    part_starts = guarded(_part_starts, prefix)
+    damaged = f"{prefix} is not a whole checkpoint"
+    with reading(damaged):
+        reader = tf.train.load_checkpoint(prefix)
+        shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
+        part_starts = _part_starts(prefix)
 
     def read(key: str) -> Array:
         starts = part_starts.get(key, [0])
@@ -52,7 +51,8 @@ def from_prefix(prefix: str, parts_strategy: str | None) -> Catalog:
                 "--parts-strategy: mod (the default of TensorFlow 1's embedding_lookup) or div "
                 "(feature columns, TensorFlow 2)"
             )
-        rows: Array = guarded(reader.get_tensor, key)
+        with reading(damaged):
+            rows: Array = reader.get_tensor(key)
         return _interleave(key, rows, starts) if parts_strategy == "mod" else rows
 
     catalog = Catalog(prefix)

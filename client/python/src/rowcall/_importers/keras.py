@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InvalidArgumentError, require
-from .catalog import Catalog, Entry, table_name
+from .catalog import Catalog, Entry, reading, table_name
 
 
 def is_model(value: object) -> bool:
@@ -44,11 +44,14 @@ def from_model(model: Any) -> Catalog:
 
 def from_file(path: Path) -> Catalog:
     keras = require("keras", "keras", f"reading {path}")
-    try:
+    if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 12):
+        raise ImportError(
+            f"Keras {keras.__version__} can be made to run a file's code even in safe_mode; run: "
+            "pip install --upgrade 'rowcall[keras]'"
+        )
+    with reading(
+        f"{path} is damaged, or Keras cannot load it without running its code or yours; load it "
+        "in Python and pass the model to rowcall.publish()"
+    ):
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    except (OSError, TypeError, ValueError) as error:
-        raise InvalidArgumentError(
-            f"Keras cannot load {path} without running its code or yours; load it in Python and "
-            f"pass the model to rowcall.publish(). Keras says: {str(error)[:300]}"
-        ) from error
     return from_model(model)

@@ -12,7 +12,7 @@ import numpy as np
 from .._dtypes import Array
 from .._errors import InvalidArgumentError, NotFoundError, require
 from .._tables import Keyed
-from .catalog import Catalog, Entry, table_name
+from .catalog import Catalog, Entry, reading, table_name
 
 _CHOOSE = "rowcall.read_tables(..., key_column=) or --key-column"
 
@@ -20,15 +20,16 @@ _CHOOSE = "rowcall.read_tables(..., key_column=) or --key-column"
 def from_path(path: Path, key_column: str | None) -> Catalog:
     parquet = require("pyarrow.parquet", "parquet", f"reading {path}")
     types = sys.modules["pyarrow"].types
-    try:
+    damaged = f"{path} is not whole Parquet"
+    with reading(damaged):
         dataset = parquet.ParquetDataset(path)
-    except (OSError, ValueError) as error:
-        raise InvalidArgumentError(f"{path} is not whole Parquet: {error}") from error
-    columns = {field.name: field.type for field in dataset.schema}
+        columns = {field.name: field.type for field in dataset.schema}
 
     def read(names: list[str], lists: bool) -> Array | Keyed:
         key = _choose_key(path, columns, key_column)
-        data = dataset.read(names + ([key] if key else []))
+        with reading(damaged):
+            data = dataset.read(names + ([key] if key else []))
+            data.validate(full=True)
         if not len(data):
             raise InvalidArgumentError(f"{path} has no rows")
         arrays = [_values(path, name, data[name]) for name in names]

@@ -1,6 +1,5 @@
 """PyTorch modules, state dicts and the files that torch.save() writes."""
 
-import pickle
 import re
 import sys
 import zipfile
@@ -9,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import _arrays
-from .._errors import InvalidArgumentError, require
-from .catalog import Catalog, Entry, named_like_embedding, table_name
+from .._errors import require
+from .catalog import Catalog, Entry, named_like_embedding, reading, table_name
 
 # Where training checkpoints keep the model, beside the optimiser.
 _MODEL_KEYS = "state_dict", "model_state_dict", "model"
@@ -66,13 +65,12 @@ def from_file(path: Path) -> Catalog:
             f"PyTorch {torch.__version__} can be made to run a file's code even when loading only "
             "weights; run: pip install --upgrade 'rowcall[torch]'"
         )
-    try:
+    with reading(
+        f"{path} is damaged, or holds more than tensors and could be loaded only by running its "
+        "code; save it with torch.save(model.state_dict(), ...)",
+        quote=False,  # PyTorch's advice is to turn weights_only off.
+    ):
         loaded = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
-        raise InvalidArgumentError(
-            f"{path} is damaged, or holds more than tensors and could be loaded only by running "
-            "its code; save it with torch.save(model.state_dict(), ...)"
-        ) from error
     state = loaded if isinstance(loaded, Mapping) else {path.stem: loaded}
     return from_state_dict(state, str(path))
 
