@@ -50,6 +50,14 @@ def test_embedding_lookup_sparse(client, call, combiner):
         assert_allclose(found, tf.nn.embedding_lookup_sparse(ROWS, *pair, **options), atol=1e-6)
 
 
+def test_pooled_rows_have_the_tables_type(client, call):
+    lookup = rowcall.tensorflow.embedding_lookup_sparse
+    narrow = call(lookup, client, "narrow", tf.ragged.constant([[1]]))
+    assert_array_equal(narrow, tf.cast(ROWS[1:2], tf.bfloat16), strict=True)
+    words = call(lookup, client, "words", tf.ragged.constant([["a"]]))
+    assert_array_equal(words, ROWS[:1], strict=True)
+
+
 def test_a_sparse_tensor_as_a_clients_ids(client):
     ids = tf.SparseTensor([[1, 0], [1, 1]], [3, 4], [2, 2])
     assert_allclose(client.lookup("t", ids, combiner="sum"), [np.zeros(3), ROWS[3] + ROWS[4]])

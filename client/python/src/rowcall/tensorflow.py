@@ -16,7 +16,7 @@ from . import _arrays, _snapshot
 from ._client import Client
 from ._dtypes import Array
 from ._errors import InvalidArgumentError, missing_extra
-from ._query import Combiner, Sparse
+from ._query import Combiner, Query, Sparse
 from ._snapshot import Snapshot
 
 try:
@@ -80,11 +80,11 @@ def embedding_lookup_sparse(
             raise InvalidArgumentError("sp_weights must be None, or laid out like sp_ids")
         inputs.append(sp_weights.values)
 
-    def lookup(
+    def query(
         dtype: str | None, bag_of: Array, bags: Array, ids: Array, weights: Array | None = None
-    ) -> Array:
+    ) -> Query:
         indices = np.stack([bag_of, np.arange(len(ids))], axis=1)
-        return client.lookup(
+        return Query(
             table,
             Sparse(indices, ids, [int(bags), len(ids)]),
             combiner=combiner or "mean",
@@ -94,7 +94,14 @@ def embedding_lookup_sparse(
         )
 
     if tf.executing_eagerly():
-        return tf.convert_to_tensor(lookup(None, *(tensor.numpy() for tensor in inputs)))
+        # TensorFlow's result has the table's type, which a query for no rows tells.
+        pooled = query(None, *(tensor.numpy() for tensor in inputs))
+        reply = client.lookup_many({"pooled": pooled, "no rows": Query(table, [])})
+        return tf.convert_to_tensor(reply["pooled"].astype(reply["no rows"].dtype, copy=False))
+
+    def lookup(dtype: str, *arrays: Array) -> Array:
+        return client.lookup_many({0: query(dtype, *arrays)})[0]
+
     outer_shape = sp_ids.shape[:1]
     return _add_op(client, table, lookup, inputs, outer_shape, name or "embedding_lookup_sparse")
 
