@@ -49,6 +49,8 @@ def test_tensors_as_ids_weights_and_out(client):
     assert np.array_equal(client.lookup("t", list(IDS)), WEIGHT[IDS])
     with pytest.raises(TypeError, match="not float32"):
         client.lookup("t", IDS.float())
+    with pytest.raises(ValueError, match=r"ragged.*lengths="):
+        client.lookup("t", torch.nested.nested_tensor([IDS, IDS[:1]], layout=torch.jagged))
 
 
 def test_sparse_ids_are_not_coalesced(client):
@@ -153,6 +155,20 @@ def test_a_swap_that_would_change_the_output_changes_nothing(client):
         assert type(model["t"]) is nn.Embedding
     del model["wide"]
     assert rowcall.torch.swap_embeddings(model, client) == {"t": "t"}
+
+
+def test_layers_share_a_table_only_if_they_are_tied(client):
+    def collection():
+        return nn.ModuleDict({"embedding_bags": nn.ModuleDict({"t": nn.EmbeddingBag(20, 4)})})
+
+    model = nn.ModuleDict({"a": collection(), "b": collection()})
+    with pytest.raises(ValueError, match='would be called "t"'):
+        rowcall.read_tables(model)
+    with pytest.raises(ValueError, match='share the table "t" but not their weights'):
+        rowcall.torch.swap_embeddings(model, client)
+    model["b"] = model["a"]
+    assert list(rowcall.read_tables(model)) == ["t"]
+    assert set(rowcall.torch.swap_embeddings(model, client).values()) == {"t"}
 
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")

@@ -43,6 +43,8 @@ def to_numpy(value: Any) -> Array:
 
 def to_ids(value: Any, what: str) -> Array:
     """Ids in their own shape: int64 bit patterns, or an object array of bytes."""
+    if getattr(value, "is_nested", False):
+        raise InvalidArgumentError(_RAGGED.format(what))
     array = to_numpy(value) if hasattr(value, "__array__") else _objects(value, what)
     if array.dtype.kind in "iu":
         return array.astype(INT64, copy=False)

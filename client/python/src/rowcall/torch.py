@@ -20,7 +20,7 @@ try:
 except ModuleNotFoundError as error:
     raise missing_extra("torch", "torch", "rowcall.torch") from error
 
-from ._importers.pytorch import embedding_layers
+from ._importers.pytorch import Layer, embedding_layers
 
 __all__ = [
     "Embedding",
@@ -249,24 +249,35 @@ def swap_embeddings(
     """
     found = embedding_layers(model)
     if layers is None:
-        layers = [path for path, (layer, _) in found.items() if _is_plain(layer)]
+        layers = [path for path, layer in found.items() if _is_plain(layer.module)]
     tables = {}
     for path in [layers] if isinstance(layers, str) else layers:
         if path not in found:
             raise InvalidArgumentError(
                 f'"{path}" is not an embedding layer; the model has: {", ".join(found) or "none"}'
             )
-        tables[path] = layers[path] if isinstance(layers, Mapping) else found[path][1]
+        tables[path] = layers[path] if isinstance(layers, Mapping) else _default_table(path, found)
     if not tables or "" in tables:
         raise InvalidArgumentError(
             "the model contains no embedding layer to replace; for a bare layer, construct "
             "rowcall.torch.Embedding or EmbeddingBag"
         )
-    remote = {path: _remote_for(path, found[path][0], client, tables[path]) for path in tables}
+    remote = {path: _remote_for(path, found[path].module, client, tables[path]) for path in tables}
     for path, module in remote.items():
         parent, _, name = path.rpartition(".")
         setattr(model.get_submodule(parent), name, module)
     return tables
+
+
+def _default_table(path: str, found: Mapping[str, Layer]) -> str:
+    table = found[path].table
+    owners = sorted({layer.owner for layer in found.values() if layer.table == table})
+    if len(owners) > 1:
+        raise InvalidArgumentError(
+            f'layers {" and ".join(owners)} would share the table "{table}" but not their '
+            "weights; give layers= a dict from paths to tables"
+        )
+    return table
 
 
 def _is_plain(layer: torch.nn.Module) -> bool:

@@ -5,7 +5,7 @@ import sys
 import zipfile
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _arrays
 from .._errors import require
@@ -15,23 +15,29 @@ from .catalog import Catalog, Entry, named_like_embedding, reading, table_name
 _MODEL_KEYS = "state_dict", "model_state_dict", "model"
 
 
-def embedding_layers(model: Any) -> dict[str, tuple[Any, str]]:
-    """Each embedding layer and its table's name, by path. Tied layers share the first's table."""
+class Layer(NamedTuple):
+    module: Any
+    table: str
+    owner: str  # The path of the first layer that has its weights.
+
+
+def embedding_layers(model: Any) -> dict[str, Layer]:
+    """Each embedding layer, by path. Tied layers share the first's table."""
     nn = sys.modules["torch"].nn
     layers = {}
     first_user: dict[Hashable, tuple[str, Any]] = {}  # Keeps computed weights' addresses taken.
     for path, layer in model.named_modules(remove_duplicate=False):
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
             weight = layer.weight
-            table, _ = first_user.setdefault(_identity(weight), (_table_name(path), weight))
-            layers[path] = layer, table
+            owner, _ = first_user.setdefault(_identity(weight), (path, weight))
+            layers[path] = Layer(layer, _table_name(owner), owner)
     return layers
 
 
 def from_module(model: Any) -> Catalog:
     catalog = Catalog(f"the {type(model).__name__}")
-    for path, (layer, table) in embedding_layers(model).items():
-        catalog.entries[path] = _entry(table, layer.weight, table == _table_name(path))
+    for path, layer in embedding_layers(model).items():
+        catalog.entries[path] = _entry(layer.table, layer.module.weight, layer.owner == path)
     return catalog
 
 
