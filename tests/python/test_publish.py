@@ -2,6 +2,7 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import harness
 import ml_dtypes
@@ -187,6 +188,14 @@ def test_other_tools_open_the_files(tmp_path):
     assert_array_equal(tensors["rows"], rows.astype(np.float32))
 
 
+@pytest.mark.parametrize("kind", [str, Path])
+def test_a_url_does_not_become_a_local_folder(tmp_path, monkeypatch, kind):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="is a URL"):
+        rowcall.publish(kind("s3://bucket/repo"), {"t": ROWS})
+    assert not list(tmp_path.iterdir())
+
+
 DELTA = {"delta": True}
 ONE = ROWS[:1]
 
@@ -212,6 +221,8 @@ ONE = ROWS[:1]
         ({"t": ROWS}, {"dtype": "int8"}, "cast them first"),
         ({"t": ROWS}, {"metadata": {"k": "v" * 70000}}, "keep it to 65536"),
         ({"t": ROWS}, {"base": 7}, "newest version is 1, not the expected base 7"),
+        ({"t": ROWS}, {"base": "1"}, "must be integers"),
+        ({"t": ROWS}, {"shards": 2.0}, "must be integers"),
         ({}, {"drop_tables": ["dense", "keyed"]}, "rowcall drop"),
         ({}, {"drop_tables": ["t"]}, 'no table "t" to drop'),
         ({}, {"delete": {"keyed": [1]}}, "needs delta=True"),

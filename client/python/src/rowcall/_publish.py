@@ -1,7 +1,9 @@
 """rowcall.publish()."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Literal
 
@@ -56,6 +58,12 @@ def publish(
     check_name(model, "model")
     if not os.fspath(repository):
         raise InvalidArgumentError("the repository's path is empty")
+    if re.match(r"[a-z][a-z0-9+]+:/", os.fspath(repository)):
+        raise InvalidArgumentError(
+            f"{repository} is a URL, and a repository is a folder; publish to one and copy it there"
+        )
+    if not (isinstance(shards, Integral) and isinstance(base, Integral | None)):
+        raise TypeError(f"shards and base must be integers, not {shards!r} and {base!r}")
     if not 1 <= shards <= _MOST_SHARDS or strategy not in ("mod", "div"):
         raise InvalidArgumentError(
             f"shards is 1 to {_MOST_SHARDS} and strategy mod or div, not {shards} and {strategy!r}"
