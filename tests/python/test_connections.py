@@ -1,6 +1,7 @@
 """Failover, deadlines, credentials, snapshots and forks."""
 
 import asyncio
+import os
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,19 @@ def answers(client):
 def test_a_malformed_address_is_refused(target):
     with pytest.raises(ValueError, match="HOST:PORT"):
         rowcall.Client(target)
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind", "text"),
+    [
+        ({"token": b"secret"}, TypeError, "a str, not bytes$"),
+        ({"token": "a", "token_file": "b"}, ValueError, "not both"),
+        ({"tls_cert_file": "a"}, ValueError, "tls_key_file"),
+    ],
+)
+def test_malformed_credentials_are_refused(fields, kind, text):
+    with pytest.raises(kind, match=text):
+        rowcall.Credentials(**fields)
 
 
 def test_a_server_that_is_down_is_named_and_found_once_it_is_up(lab):
@@ -78,6 +92,7 @@ def test_deadlines_and_cancellation(lab):
         async with rowcall.AsyncClient(server.address, timeout=60) as client:
             await client.lookup("t", 1)
             server.pause()
+            os.waitid(os.P_PID, server.pid, os.WSTOPPED | os.WNOWAIT)  # A signal takes a moment.
             with pytest.raises(rowcall.DeadlineExceededError, match=r"within 0\.2 s.*timeout="):
                 await client.lookup("t", 1, timeout=0.2)
             with pytest.raises(asyncio.TimeoutError):
@@ -92,12 +107,38 @@ def test_a_failed_shard_is_an_error_unless_partial_results_are_asked_for(lab):
     cluster = lab.cluster(*lab.table("t", ROWS), shards=2)
     cluster.server(shard=1).kill()
     with rowcall.Client(cluster.addresses[0], timeout=60) as client:
-        with pytest.raises(rowcall.UnavailableError, match="shard 1") as failure:
+        with pytest.raises(rowcall.UnavailableError, match="shard 1"):
             client.lookup("t", [2, 3])
-        assert "No server could answer" not in str(failure.value)  # It was not retried.
         reply = client.lookup_many({"q": rowcall.Query("t", [2, 3])}, allow_partial=True)
     assert reply["q"].tolist() == [[4, 5], [0, 0]]
     assert (list(reply.unavailable["q"]), reply.failed_shards) == ([1], (1,))
+
+
+@pytest.mark.parametrize("caller", ["blocking", "asyncio", "forked"])
+def test_a_server_that_has_tried_every_replica_is_not_asked_again(lab, python, caller):
+    cluster = lab.cluster(*lab.table("t", ROWS), shards=2)
+    gateways = [lab.gateway(cluster, metrics=True) for _ in range(2)]
+    cluster.server(shard=1).kill()
+    script = """
+        import asyncio, os, sys
+        import rowcall
+
+        caller, *addresses = sys.argv[1:]
+        client = rowcall.Client(addresses, timeout=60)
+        client.describe()
+        if caller == "forked" and os.fork():
+            sys.exit(os.wait()[1])
+        try:
+            if caller == "asyncio":
+                asyncio.run(rowcall.AsyncClient(addresses, timeout=60).lookup("t", 1))
+            else:
+                client.lookup("t", 1)
+        except rowcall.UnavailableError as error:
+            print(error, flush=True)
+        os._exit(0)
+    """
+    assert "shard 1" in python("-c", script, caller, *(g.address for g in gateways)).stdout
+    assert sum(gateway.metric("rowcall_requests_total") for gateway in gateways) == 1
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")

@@ -27,6 +27,8 @@ class Credentials:
     def __post_init__(self) -> None:
         if (self.tls_cert_file is None) != (self.tls_key_file is None):
             raise InvalidArgumentError("give both tls_cert_file and tls_key_file, or neither")
+        if not isinstance(self.token, str | None):
+            raise TypeError(f"token must be a str, not {type(self.token).__name__}")
         if self.token is not None and self.token_file is not None:
             raise InvalidArgumentError("give token or token_file, not both")
 
