@@ -148,7 +148,8 @@ def test_a_lookup_beyond_the_limits_equals_a_whole_one(client, limited, label):
     queries = {k: query for k, query in large_queries().items() if label in (k, "together")}
     whole, split = client.lookup_many(queries), limited.lookup_many(queries)
     for key in queries:
-        assert_allclose(split[key], whole[key], atol=1e-5, strict=True)
+        assert (split[key].shape, split[key].dtype) == (whole[key].shape, whole[key].dtype)
+        assert_allclose(split[key], whole[key], atol=1e-5)
         assert_array_equal(split.missing[key], whole.missing[key])
 
 

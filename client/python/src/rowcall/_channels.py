@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import ctypes
 import os
+import time
 import weakref
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +17,11 @@ from ._credentials import Credentials
 from ._errors import BY_STATUS, Error, InvalidArgumentError, UnavailableError
 
 _METHODS = "Lookup", "Describe"
+
+# Many grpcio releases reconnect only while a call is waiting on the channel, and calls on a failed
+# one do not wait: a server that is back would go unnoticed for seconds, or for good. So a channel
+# that has been failing for this long is replaced.
+_RENEWAL_SECONDS = 0.5
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
@@ -48,11 +55,24 @@ class Call(NamedTuple):
     delay: float  # To wait first.
 
 
-class _Link(NamedTuple):
+@dataclass
+class _Link:
     channel: Any
     methods: dict[str, Any]
     metadata: tuple[tuple[str, str], ...]
     made_for: object
+    failing_since: float | None = None
+
+    def note(self, error: Error) -> Error:
+        if type(error) is not UnavailableError:
+            self.failing_since = None
+        elif self.failing_since is None:
+            self.failing_since = time.monotonic()
+        return error
+
+    def is_stuck(self) -> bool:
+        since = self.failing_since
+        return since is not None and time.monotonic() - since >= _RENEWAL_SECONDS
 
 
 class _Process:
@@ -92,9 +112,10 @@ class Channels:
                 call.message, timeout=call.timeout, metadata=link.metadata
             )
         except grpc.RpcError as error:
-            raise _translate(error) from None
+            raise link.note(_translate(error)) from None
         except ValueError as error:  # Another thread has just closed the channel.
             raise UnavailableError(str(error)) from None
+        link.failing_since = None
         return reply
 
     async def call_async(self, call: Call) -> bytes:
@@ -104,7 +125,8 @@ class Channels:
                 call.message, timeout=call.timeout, metadata=link.metadata
             )
         except grpc.RpcError as error:
-            raise _translate(error) from None
+            raise link.note(_translate(error)) from None
+        link.failing_since = None
         return reply
 
     def detach(self) -> list[Any]:
@@ -116,7 +138,7 @@ class Channels:
         link = self.links.get(address)
         try:
             needed_for = loop, _credentials.file_stamps(self._credentials)
-            if link is None or link.made_for != needed_for:
+            if link is None or link.made_for != needed_for or link.is_stuck():
                 # A channel that is replaced closes once the calls on it have let go of it.
                 link = self.links[address] = self._open(address, api, needed_for)
         except (OSError, InvalidArgumentError):

@@ -33,8 +33,8 @@ from ._snapshot import Snapshot
 T = TypeVar("T")
 Steps: TypeAlias = Generator[Call, bytes, T]
 
-# The wait before each round of the addresses. Together they outlast a channel's longest
-# back-off, so a server that is up when a call starts is found by that call.
+# The wait before each round of the addresses. The last outlasts a failed channel, so a server that
+# is up when a call starts is found by that call.
 _ROUND_DELAYS = 0.0, 0.05, 0.2, 0.5
 
 
