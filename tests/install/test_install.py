@@ -91,7 +91,7 @@ def test_a_cmake_project_uses_the_installed_package(lab, prefix, cluster):
 @not_sanitized
 @needs("dpkg-shlibdeps", "file")
 @pytest.mark.skipif(bool(setting("CMAKE_PREFIX_PATH")), reason="not built on Debian's libraries")
-def test_the_debian_packages(lab):
+def test_the_debian_packages(lab, prefix):
     run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", lab.directory, timeout=280)
     (package,) = lab.directory.glob("rowcall_*.deb")
     run("dpkg-deb", "--extract", package, lab.directory / "root")
@@ -100,6 +100,14 @@ def test_the_debian_packages(lab):
     depends = run("dpkg-deb", "--field", package, "Depends").stdout
     assert "libgrpc++" in depends
     assert "-dev" not in depends
+
+    (development,) = lab.directory.glob("rowcall-dev_*.deb")
+    run("dpkg-deb", "--extract", development, lab.directory / "root")
+    packaged, installed = (
+        {path.relative_to(root) for path in root.rglob("*")}
+        for root in (lab.directory / "root/usr", prefix)
+    )
+    assert packaged == installed
 
 
 @needs("go", "protoc-gen-go", "protoc-gen-go-grpc")
