@@ -1,7 +1,6 @@
 """Failover, deadlines, credentials, snapshots and forks."""
 
 import asyncio
-import os
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -92,7 +91,6 @@ def test_deadlines_and_cancellation(lab):
         async with rowcall.AsyncClient(server.address, timeout=60) as client:
             await client.lookup("t", 1)
             server.pause()
-            os.waitid(os.P_PID, server.pid, os.WSTOPPED | os.WNOWAIT)  # A signal takes a moment.
             with pytest.raises(rowcall.DeadlineExceededError, match=r"within 0\.2 s.*timeout="):
                 await client.lookup("t", 1, timeout=0.2)
             with pytest.raises(asyncio.TimeoutError):
