@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,11 +11,13 @@ from harness import ROOT, run
 from hosts import Host, debootstrap, needs, needs_namespaces
 
 HOUR = 3600
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # As in Debian's images.
 
 
 def shared_ccache(folder):
     """Flags under which the image's build finds what this machine has compiled already."""
     cache = run("ccache", "--get-config", "cache_dir").stdout.strip()
+    Path(cache).mkdir(parents=True, exist_ok=True)
     config = folder / "ccache.conf"
     config.write_text("cache_dir = /ccache\nbase_dir = /src\nhash_dir = false\n")
     with config.open("a") as file:
@@ -45,7 +48,9 @@ def build(buildah, folder):
     root = debootstrap(folder / "root")
     empty = run(*buildah, "from", "scratch").stdout.strip()
     run(*buildah, "add", empty, root, "/", timeout=HOUR)
-    run(*buildah, "config", f"--env=PATH=/usr/local/bin:/usr/sbin:{os.defpath}:/sbin", empty)
+    # ccache hashes the locale, so with another one it would find nothing.
+    locale = [f"--env={k}={v}" for k, v in os.environ.items() if k == "LANG" or k.startswith("LC_")]
+    run(*buildah, "config", f"--env=PATH={PATH}", *locale, empty)
     run(*buildah, "commit", empty, "localhost/base", timeout=HOUR)
     run(
         *buildah,
