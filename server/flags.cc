@@ -39,9 +39,35 @@ flags::Value Derived(flags::Value value) {
   return value;
 }
 
+// An unset shell variable must not turn a protection off.
+flags::Value NotEmpty(std::string* target) {
+  return {[target](std::string_view text) {
+    *target = text;
+    return text.empty() ? InvalidArgument(
+                              "it is empty; give a value or leave "
+                              "the flag out")
+                        : absl::OkStatus();
+  }};
+}
+
+// Nobody could find a port that the system had chosen.
+flags::Value ListenAddress(std::string* target) {
+  return {[target](std::string_view text) -> absl::Status {
+            ASSIGN_OR_RETURN(const flags::HostPort parts,
+                             flags::ParseAddress(text));
+            if (parts.port == 0) {
+              return InvalidArgument("{} needs a port from 1 to 65535",
+                                     Quote(text));
+            }
+            *target = text;
+            return absl::OkStatus();
+          },
+          *target};
+}
+
 void AddClusterFlags(CommandLine& line, ServerOptions& options) {
   line.Group("Cluster");
-  line.Add("--listen", "HOST:PORT", flags::Address(&options.listen),
+  line.Add("--listen", "HOST:PORT", ListenAddress(&options.listen),
            "Where to answer; 0.0.0.0 is every interface");
   line.Add("--shard", "INDEX/COUNT", ShardValue(&options.placement),
            "The shard to hold, counted from 0");
@@ -90,17 +116,17 @@ void AddResourceFlags(CommandLine& line, ServerOptions& options) {
 
 void AddSecurityFlags(CommandLine& line, SecurityOptions& security) {
   line.Group("Security");
-  line.Add("--tls-cert", "FILE", flags::Text(&security.tls_cert_file),
+  line.Add("--tls-cert", "FILE", NotEmpty(&security.tls_cert_file),
            "Use TLS, and present this certificate to callers and peers");
-  line.Add("--tls-key", "FILE", flags::Text(&security.tls_key_file),
+  line.Add("--tls-key", "FILE", NotEmpty(&security.tls_key_file),
            "Its private key");
-  line.Add("--tls-ca", "FILE", flags::Text(&security.tls_ca_file),
+  line.Add("--tls-ca", "FILE", NotEmpty(&security.tls_ca_file),
            "What signs the certificates of peers and callers");
-  line.Add("--tls-server-name", "NAME", flags::Text(&security.tls_server_name),
+  line.Add("--tls-server-name", "NAME", NotEmpty(&security.tls_server_name),
            "The name to expect in peers' certificates, if not their host");
   line.Add("--require-client-cert", &security.require_client_cert,
            "Refuse callers without a certificate that --tls-ca signs");
-  line.Add("--token-file", "FILE", flags::Text(&security.token_file),
+  line.Add("--token-file", "FILE", NotEmpty(&security.token_file),
            "Refuse callers without one of these bearer tokens, one a line; "
            "peers are sent the first");
 }
@@ -108,10 +134,9 @@ void AddSecurityFlags(CommandLine& line, SecurityOptions& security) {
 void AddMonitoringFlags(CommandLine& line, ServerFlags& parsed) {
   line.Group("Monitoring");
   line.Add("--metrics-listen", "HOST:PORT",
-           flags::Address(&parsed.options.metrics_listen),
+           ListenAddress(&parsed.options.metrics_listen),
            "Serve Prometheus metrics there, at /metrics");
-  line.Add("--health-listen", "HOST:PORT",
-           flags::Address(&parsed.health_listen),
+  line.Add("--health-listen", "HOST:PORT", ListenAddress(&parsed.health_listen),
            "Also answer health checks there, without TLS");
   line.Add("--log-level", "debug|info|warning|error",
            flags::Choice(&parsed.log.level, {{"debug", LogLevel::kDebug},

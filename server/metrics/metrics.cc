@@ -145,7 +145,10 @@ class LiveMetrics : public Metrics {
       return std::make_shared<Exporter>(address, [this] { return Collect(); });
     } catch (const std::exception& error) {
       return Unavailable("cannot serve metrics on {}: {}", address,
-                         error.what());
+                         address.starts_with('[')
+                             ? "the HTTP library may be built without IPv6, "
+                               "as Debian 12's is; give an IPv4 address"
+                             : error.what());
     }
   }
 

@@ -1,11 +1,13 @@
 """Tokens, TLS and mutual TLS, on every RPC that a server has."""
 
+import queue
+
 import grpc
 import numpy as np
 import pytest
 from certificates import Authority
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness import BIN, Api, message, query, rowcall, rowcall_json, run, wait_for
+from harness import BIN, Api, fails, message, query, rowcall, rowcall_json, run, wait_for
 
 ROWS = np.arange(20, dtype=np.float32).reshape(10, 2)
 TOKEN = "s3cret-0123456789"
@@ -114,6 +116,20 @@ def test_a_token_rotates_under_load(lab, tokens):
     assert load.finish()["errors"] == 0
 
 
+def test_a_revoked_token_ends_a_routers_open_stream(lab, tokens):
+    server = secure_cluster(lab, "--token-file", tokens, token=TOKEN).servers[0]
+    method = "/rowcall.v1.ShardService/Exchange"
+    requests = queue.SimpleQueue()
+    requests.put(GUARDED[method])
+    metadata = [("authorization", f"Bearer {TOKEN}")]
+    call = server.api.channel.stream_stream(method)(iter(requests.get, None), 60, metadata)
+    assert next(call)
+    replace(tokens, "new")
+    with fails("UNAUTHENTICATED"):
+        list(call)
+    requests.put(None)
+
+
 def test_an_emptied_token_file_opens_no_door(lab, tokens):
     server = secure_cluster(lab, "--token-file", tokens, token=TOKEN).servers[0]
     tokens.write_text("")
@@ -209,6 +225,8 @@ def test_bad_credential_files_stop_the_server_and_are_named(lab, ca):
         (["--token-file", empty], 1, "holds no token"),
         (["--token-file", lab.directory], 1, "Is a directory"),
         (["--token-file", spaced], 1, "line 1 is not a token"),
+        (["--token-file", ""], 2, "--token-file: it is empty"),
+        (["--tls-cert=", "--tls-key="], 2, "--tls-cert: it is empty"),
         (["--tls-cert", one.cert], 2, "--tls-key"),
         (["--require-client-cert", "--tls-ca", ca.cert], 2, "--tls-cert"),
         ([*one.flags, "--require-client-cert"], 2, "--tls-ca"),

@@ -68,6 +68,7 @@ def test_every_flag_is_documented():
         ("--table a=x --repository r", "not both"),
         ("--repository r --shard 0/2", "needs --peers"),
         ("--peers 127.0.0.1:1 --shard 0/2", "--shard needs"),
+        ("--table a=x --metrics-listen 127.0.0.1:0", "a port from 1"),
         ("--table a=x --threads 0", "--threads"),
         ("--table a=x --max-request-bytes 2GiB", "under 2GiB"),
         ("--repository r --poll-interval 0s", "--poll-interval"),
