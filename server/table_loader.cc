@@ -7,8 +7,8 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/formats/source.h"
+#include "core/table/shard_builder.h"
 #include "core/table/snapshot.h"
-#include "core/table/table_info.h"
 #include "spdlog/spdlog.h"
 
 namespace rowcall {
@@ -16,13 +16,11 @@ namespace {
 
 // An error now says more than the kernel killing the process later.
 absl::Status CheckFit(const std::map<std::string, TableData>& tables,
-                      const Layout& layout, int64_t limit) {
+                      const Placement& placement, int64_t limit) {
   int64_t needed = 0;
   for (const auto& [name, data] : tables) {
     ASSIGN_OR_RETURN(const TableInfo table, Inspect(name, data));
-    const int64_t rows =
-        IsMirrored(table, layout) ? table.rows : table.rows / layout.shards;
-    needed += rows * static_cast<int64_t>(FormatOf(table).bytes());
+    needed += EstimateTableBytes(table, placement, data.keys.text.size());
   }
   if (limit == 0 || needed <= limit) return absl::OkStatus();
   return ResourceExhausted(
@@ -36,8 +34,8 @@ absl::Status CheckFit(const std::map<std::string, TableData>& tables,
 absl::StatusOr<Catalog::Contents> LoadTables(const ServerOptions& options) {
   const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(const auto tables, ReadTables(options.tables));
-  RETURN_IF_ERROR(CheckFit(tables, options.placement.layout,
-                           options.versions.memory_limit));
+  RETURN_IF_ERROR(
+      CheckFit(tables, options.placement, options.versions.memory_limit));
   ASSIGN_OR_RETURN(const auto snapshot,
                    LoadSnapshot(tables, options.placement));
 

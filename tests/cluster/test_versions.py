@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from harness import fails, query, rowcall, run, wait_for
+from harness import BIN, fails, query, rowcall, run, wait_for
 
 FAST = ["--poll-interval", "20ms", "--grace-period", "500ms"]
 IDS = list(range(12))
@@ -118,6 +118,13 @@ def test_a_version_that_does_not_fit_is_refused_before_it_takes_memory(lab, repo
     assert read(server) == (1, 1)
     publish(lab, 3)
     await_only(server, 3)
+
+
+def test_keys_count_towards_the_limit_of_a_server_of_plain_files(lab):
+    flags = lab.table("t", np.zeros((50_000, 1), np.float32), np.arange(50_000))
+    flags += ["--memory-limit=600KiB", "--listen", lab.address()]
+    done = run(BIN / "rowcall-server", *flags, status=1)
+    assert "--memory-limit" in done.stderr
 
 
 def test_memory_for_two_versions_is_enough_and_is_given_back(lab, repository):
