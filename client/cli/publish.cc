@@ -12,7 +12,9 @@
 #include "client/flags/program.h"
 #include "client/flags/shared_flags.h"
 #include "core/base/text.h"
+#include "core/formats/location.h"
 #include "core/partition/partition.h"
+#include "core/repository/draft.h"
 
 namespace rowcall::cli {
 namespace {
@@ -26,6 +28,7 @@ struct PublishFlags {
   bool delta = false;
   uint64_t base = 0;
   std::map<std::string, std::string> deletes;
+  std::map<std::string, Keys> deleted;  // What those files hold.
 };
 
 flags::Value TypeValue(std::optional<StoredType>* type) {
@@ -103,22 +106,36 @@ absl::Status CheckUsage(const flags::CommandLine& line,
   return absl::OkStatus();
 }
 
+// Text is read as the table's type of key, so that "-1" can be a word.
+absl::Status ReadDeleted(PublishFlags& given) {
+  if (given.deletes.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Manifest newest, ReadNewest(given.repository.path));
+  for (const auto& [name, location] : given.deletes) {
+    ReadOptions options = {.table = name, .deleting = true};
+    if (const auto table = newest.tables.find(name);
+        table != newest.tables.end() &&
+        table->second.info.key_type != KeyType::kDense) {
+      options.key_type = table->second.info.key_type;
+    }
+    ASSIGN_OR_RETURN(given.deleted[name],
+                     ReadKeysAt(location, options, std::nullopt));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Published> Execute(PublishFlags& given) {
   Publication publication = given.publication;
   if (given.base != 0) publication.base = given.base;
   if (!given.tables.tables.empty()) {
     ASSIGN_OR_RETURN(publication.tables, ReadTables(given.tables));
   }
-  std::map<std::string, Keys> deleted;
-  for (const auto& [name, location] : given.deletes) {
-    ASSIGN_OR_RETURN(deleted[name], ReadKeys(location));
-  }
+  RETURN_IF_ERROR(ReadDeleted(given));
   given.full.drop_tables = {given.drop_tables.begin(), given.drop_tables.end()};
 
   ProgressMeter meter;
   publication.progress = meter.callback();
   const ModelPath& path = given.repository.path;
-  return given.delta ? PublishDelta(path, publication, deleted)
+  return given.delta ? PublishDelta(path, publication, given.deleted)
                      : Publish(path, publication, given.full);
 }
 
@@ -133,7 +150,8 @@ std::string AsText(const Published& published, const PublishFlags& given) {
                     Name(StoredType::Of(table)), FormatShape(table.row_shape),
                     FormatBytes(done.bytes_written));
     if (given.deletes.contains(table.name)) {
-      text += fmt::format("; {} deleted", done.rows_deleted);
+      text += fmt::format("; {} deleted of {} listed", done.rows_deleted,
+                          given.deleted.at(table.name).size());
     }
     if (given.delta) text += fmt::format("; {} rows in all", table.rows);
     if (done.error) {

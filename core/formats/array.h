@@ -27,6 +27,10 @@ struct ReadOptions {
   std::optional<char> delimiter;
   std::optional<std::string> key_column;
   std::optional<KeyType> key_type;
+
+  // The file lists keys to delete. No number of rows would show up a wrong
+  // guess at its header or its column, so none is made.
+  bool deleting = false;
 };
 
 struct Array {

@@ -1,10 +1,13 @@
 #include "core/formats/csv.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/formats/csv_columns.h"
@@ -70,12 +73,46 @@ absl::Status CheckKey(std::string_view key, char delimiter) {
       Quote(key));
 }
 
+// As pandas, R, spreadsheets and databases write a value that is not there.
+bool IsMissing(std::string_view cell) {
+  constexpr std::array<std::string_view, 8> kMarks = {
+      "", "na", "n/a", "#n/a", "null", "none", "\\n", "[]"};
+  const std::string lower = absl::AsciiStrToLower(std::string(Trim(cell)));
+  return std::ranges::count(kMarks, lower) > 0;
+}
+
+// The rows are taken to start at the first number. Fails if the line above may
+// be a row too, whose loss would drop a key or shift every id.
+absl::Status CheckLineAbove(const Tensor& text, char delimiter,
+                            const CsvSample& sample, const CsvColumns& columns,
+                            const ReadOptions& options) {
+  if (options.header_lines) return absl::OkStatus();
+  int64_t suspect = 0;
+  for (Records records(Lines(text), delimiter);
+       records.Next() && records.line() < sample.first_line;) {
+    const Cells cells = records.cells();
+    const bool no_values =
+        cells.size() == sample.columns.size() &&
+        (!columns.key || !Trim(cells[*columns.key]).empty()) &&
+        std::ranges::all_of(columns.values,
+                            [&](size_t i) { return IsMissing(cells[i]); });
+    const bool broken_key = cells.size() == 1 && cells[0].rfind('"') == 0;
+    suspect = no_values || broken_key ? records.line() : 0;
+  }
+  if (suspect == 0) return absl::OkStatus();
+  return InvalidArgument(
+      "line {0} could be a title, or a row whose values are missing; fill it "
+      "in, or skip it with --header-lines {1}={0}",
+      suspect, options.table);
+}
+
 }  // namespace
 
 absl::StatusOr<Array> ReadCsv(const Tensor& text, char delimiter,
                               const ReadOptions& options) {
   ASSIGN_OR_RETURN(const CsvSample sample, SampleCsv(text, delimiter, options));
   ASSIGN_OR_RETURN(const CsvColumns columns, ChooseColumns(sample, options));
+  RETURN_IF_ERROR(CheckLineAbove(text, delimiter, sample, columns, options));
   const bool padded = columns.key > size_t{0} && IsPadded(sample);
 
   Lines lines(text);

@@ -58,6 +58,22 @@ bool IsWhole(const CsvColumn& column) {
   });
 }
 
+// The column that `choice` names or, failing that, numbers from 1.
+absl::StatusOr<size_t> FindColumn(const CsvSample& sample,
+                                  std::string_view choice) {
+  const Indices named = Where(sample, [&](size_t, const CsvColumn& column) {
+    return column.name == choice;
+  });
+  if (!named.empty()) return named[0];
+  const int64_t number = ParseIntegerKey(choice).value_or(0);
+  if (number >= 1 && number <= std::ssize(sample.columns)) return number - 1;
+  return NotFound(
+      "it has no column {}; give the name or the number, from 1 to {}, of one "
+      "of {}",
+      Quote(choice), sample.columns.size(),
+      DescribeAll(sample, Where(sample, [](size_t, auto&) { return true; })));
+}
+
 // COLUMN or FIRST..LAST, from FILE:TENSOR.
 absl::StatusOr<Indices> NamedValues(const CsvSample& sample,
                                     std::string_view choice) {
@@ -226,7 +242,7 @@ absl::StatusOr<CsvColumns> ChooseColumns(const CsvSample& sample,
                                          const ReadOptions& options) {
   CsvColumns chosen;
   if (options.key_column && options.key_column != "none") {
-    ASSIGN_OR_RETURN(chosen.key, FindColumn(sample, *options.key_column));
+    ASSIGN_OR_RETURN(chosen.key, FindKeyColumn(sample, *options.key_column));
   }
   ASSIGN_OR_RETURN(chosen.values, EvidentValues(sample, options, chosen.key));
   if (!options.key_column) {
@@ -235,7 +251,7 @@ absl::StatusOr<CsvColumns> ChooseColumns(const CsvSample& sample,
   if (chosen.values.empty()) {
     chosen.values = Where(sample, [&](size_t i, const CsvColumn& column) {
       const KeyName name = ClassifyName(column.name);
-      const bool label = name == KeyName::kId || IsProse(column) ||
+      const bool label = name >= KeyName::kNoun || IsProse(column) ||
                          (name == KeyName::kIndex && i == 0);
       return i != chosen.key && !(sample.has_header && label);
     });
@@ -265,19 +281,11 @@ absl::StatusOr<CsvColumns> ChooseColumns(const CsvSample& sample,
   return chosen;
 }
 
-absl::StatusOr<size_t> FindColumn(const CsvSample& sample,
-                                  std::string_view choice) {
-  const Indices named = Where(sample, [&](size_t, const CsvColumn& column) {
-    return column.name == choice;
-  });
-  if (!named.empty()) return named[0];
+absl::StatusOr<size_t> FindKeyColumn(const CsvSample& sample,
+                                     std::string_view choice) {
   const int64_t number = ParseIntegerKey(choice).value_or(0);
   if (number >= 1 && number <= std::ssize(sample.columns)) return number - 1;
-  return NotFound(
-      "it has no column {}; give the name or the number, from 1 to {}, of one "
-      "of {}",
-      Quote(choice), sample.columns.size(),
-      DescribeAll(sample, Where(sample, [](size_t, auto&) { return true; })));
+  return FindColumn(sample, choice);
 }
 
 std::string DescribeColumn(const CsvSample& sample, size_t column) {

@@ -26,9 +26,10 @@ struct CsvColumns {
 absl::StatusOr<CsvColumns> ChooseColumns(const CsvSample& sample,
                                          const ReadOptions& options);
 
-// The column that `choice` names, or numbers from 1.
-absl::StatusOr<size_t> FindColumn(const CsvSample& sample,
-                                  std::string_view choice);
+// The column that `choice` numbers from 1 or, failing that, names. So "1" is
+// the first even under pandas' header "0,1,2".
+absl::StatusOr<size_t> FindKeyColumn(const CsvSample& sample,
+                                     std::string_view choice);
 
 // "column 2" or, if it has a name, `column "price"`.
 std::string DescribeColumn(const CsvSample& sample, size_t column);

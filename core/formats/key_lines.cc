@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "core/base/status.h"
@@ -20,13 +21,34 @@ namespace {
 
 constexpr size_t kNone = std::string_view::npos;
 
+int64_t CountFilled(Lines lines) {
+  int64_t count = 0;
+  while (lines.NextFilled()) ++count;
+  return count;
+}
+
+bool NamesKeys(std::string_view cell) {
+  return ClassifyName(cell) >= KeyName::kNoun;
+}
+
+// Whether the first record with several cells is a header that names keys.
+bool HasKeyHeader(const Lines& lines, char delimiter) {
+  for (Records records(lines, delimiter); records.Next();) {
+    if (records.cells().size() == 1) continue;
+    return std::ranges::any_of(records.cells(), NamesKeys);
+  }
+  return false;
+}
+
 // The delimiter, if the lines have columns.
-std::optional<char> FindKeyDelimiter(Lines lines, const ReadOptions& options) {
+std::optional<char> FindKeyDelimiter(const Lines& lines,
+                                     const ReadOptions& options,
+                                     std::optional<int64_t> rows) {
   constexpr int kSampleLines = 16;
   int sampled = 0;
   std::map<char, int> lines_with;
-  for (; sampled < kSampleLines; ++sampled) {
-    const std::optional<std::string_view> line = lines.NextFilled();
+  for (Lines ahead = lines; sampled < kSampleLines; ++sampled) {
+    const std::optional<std::string_view> line = ahead.NextFilled();
     if (!line) break;
     for (const char c : {'\t', ';', ','}) {
       lines_with[c] += line->find(c) != kNone ? 1 : 0;
@@ -34,10 +56,41 @@ std::optional<char> FindKeyDelimiter(Lines lines, const ReadOptions& options) {
   }
   // One key may hold a tab; a table has them on most lines.
   if (2 * lines_with['\t'] > sampled) return '\t';
+  const char delimiter = 2 * lines_with[';'] > sampled ? ';' : ',';
   const std::string path = absl::AsciiStrToLower(options.path);
-  if (!path.ends_with(".csv") && !path.ends_with(".csv.gz"))
-    return std::nullopt;
-  return 2 * lines_with[';'] > sampled ? ';' : ',';
+  if (path.ends_with(".csv") || path.ends_with(".csv.gz") ||
+      (2 * lines_with[delimiter] > sampled && HasKeyHeader(lines, delimiter) &&
+       CountFilled(lines) != rows)) {
+    return delimiter;
+  }
+  return std::nullopt;
+}
+
+// FILE:2 gives a column by its number, and says that there is no header.
+bool IsNumbered(const ReadOptions& options) {
+  return ParseIntegerKey(options.tensor) > 0;
+}
+
+// Whether `first` is the header of a single column, which may have none.
+// `one_too_many` says that the keys would outnumber the rows with it.
+absl::StatusOr<bool> IsLoneHeader(std::string_view first, int64_t line,
+                                  bool one_too_many,
+                                  const ReadOptions& options) {
+  if (options.tensor == "1") return false;
+  if (!options.tensor.empty()) {
+    if (first == options.tensor) return true;
+    return NotFound("it has one column, and line {} is {}, not the header {}",
+                    line, Quote(first), Quote(options.tensor));
+  }
+  if (!NamesKeys(first)) return false;
+  if (options.key_type == KeyType::kInteger) return true;
+  if (!options.deleting) {
+    return one_too_many && ClassifyName(first) == KeyName::kId;
+  }
+  return InvalidArgument(
+      "line {0}: {1} could be a header or a key; write FILE:{1} for a header "
+      "or FILE:1 for a key",
+      line, Quote(first));
 }
 
 bool IsEmpty(std::string_view cell) { return cell.empty(); }
@@ -50,20 +103,32 @@ bool NextFilled(Records& records) {
   return false;
 }
 
-// Moves from the first record past any titles. A title fills fewer cells than
-// the rows do, and is skipped only while there are too many lines for a header
-// and `rows` keys.
-void SkipTitles(Records& records, int64_t rows) {
+int64_t CountBelow(Records records) {
+  int64_t below = 0;
+  while (NextFilled(records)) ++below;
+  return below;
+}
+
+// Moves from the first record past at most `most` titles, which fill fewer
+// cells than the rows do.
+void SkipTitles(Records& records, int64_t most) {
   const auto filled = [](const Records& record) {
     return std::ssize(record.cells()) -
            std::ranges::count_if(record.cells(), IsEmpty);
   };
-  int64_t below = 0;
   int64_t widest = 0;
-  for (Records ahead = records; NextFilled(ahead); ++below) {
+  for (Records ahead = records; most > 0 && NextFilled(ahead);) {
     widest = std::max(widest, filled(ahead));
   }
-  for (; below > rows && filled(records) < widest; --below) NextFilled(records);
+  for (; most > 0 && filled(records) < widest; --most) {
+    // pandas' header has an empty cell above its index.
+    const auto& cells = records.cells();
+    if (cells[0].empty() && filled(records) + 1 == widest &&
+        std::ranges::any_of(cells, NamesKeys)) {
+      return;
+    }
+    NextFilled(records);
+  }
 }
 
 absl::Status CountError(int64_t keys, int64_t rows, std::string_view first) {
@@ -75,6 +140,49 @@ absl::Status CountError(int64_t keys, int64_t rows, std::string_view first) {
           : "");
 }
 
+struct KeyColumn {
+  size_t index = 0;
+  bool header = false;
+};
+
+// `sample` has the cells of the first record below any titles, as names.
+absl::StatusOr<KeyColumn> ChooseKeyColumn(const CsvSample& sample,
+                                          bool one_too_many,
+                                          const ReadOptions& options) {
+  const std::vector<CsvColumn>& columns = sample.columns;
+  if (columns.size() == 1) {
+    ASSIGN_OR_RETURN(const bool header,
+                     IsLoneHeader(columns[0].name, sample.first_line,
+                                  one_too_many, options));
+    return KeyColumn{0, header};
+  }
+  if (!options.tensor.empty()) {
+    ASSIGN_OR_RETURN(const size_t index, FindKeyColumn(sample, options.tensor));
+    return KeyColumn{index, !IsNumbered(options)};
+  }
+  // The projector's rule is that several columns have a header. A vocabulary
+  // with counts or scores has none, and a pandas Series has ",0".
+  CellCounts counts;
+  for (const CsvColumn& column : columns) counts.Add(column.name);
+  const bool header = counts.numbers() == 0 ||
+                      (columns[0].name.empty() && columns[1].name == "0");
+  const auto rank = [](const CsvColumn& column) {
+    const KeyName name = ClassifyName(column.name);
+    return name == KeyName::kIndex ? -1 : static_cast<int>(name);
+  };
+  const auto best = std::ranges::max_element(columns, {}, rank);
+  if (options.deleting &&
+      (!header || !NamesKeys(best->name) ||
+       std::ranges::count(columns, rank(*best), rank) > 1)) {
+    return InvalidArgument(
+        "line {} has {} cells; put one key on each line, or choose their "
+        "column as FILE:NAME or, if there is no header, as FILE:NUMBER",
+        sample.first_line, columns.size());
+  }
+  if (!header) return KeyColumn();
+  return KeyColumn{static_cast<size_t>(best - columns.begin()), true};
+}
+
 absl::Status AddColumn(const Lines& lines, char delimiter,
                        const ReadOptions& options, std::optional<int64_t> rows,
                        KeyList& keys) {
@@ -82,32 +190,22 @@ absl::Status AddColumn(const Lines& lines, char delimiter,
   if (!NextFilled(records)) {
     return rows > 0 ? CountError(0, *rows, "") : absl::OkStatus();
   }
-  if (rows) SkipTitles(records, *rows);
-  CsvSample sample;
-  CellCounts counts;
-  size_t column = 0;
+  // Only lines that are too many for a header and the keys can be titles.
+  if (rows || (options.deleting && !IsNumbered(options))) {
+    SkipTitles(records, CountBelow(records) - rows.value_or(0));
+  }
+  CsvSample sample = {.first_line = records.line()};
   for (const std::string_view cell : records.cells()) {
-    counts.Add(cell);
     sample.columns.push_back({.name = std::string(Trim(cell))});
   }
   while (sample.columns.size() > 1 && sample.columns.back().name.empty()) {
     sample.columns.pop_back();
   }
-  // The projector's rule is that several columns have a header and one has
-  // none. A vocabulary with counts or scores has none either.
-  bool header = sample.columns.size() > 1 && counts.numbers() == 0;
-  if (!options.tensor.empty()) {
-    ASSIGN_OR_RETURN(column, FindColumn(sample, options.tensor));
-    header = sample.columns[column].name == options.tensor ||
-             (header && !IsInteger(options.tensor));
-  } else if (header) {
-    const auto rank = [](const CsvColumn& candidate) {
-      const KeyName name = ClassifyName(candidate.name);
-      return name == KeyName::kIndex ? -1 : static_cast<int>(name);
-    };
-    column = std::ranges::max_element(sample.columns, {}, rank) -
-             sample.columns.begin();
-  }
+  const bool one_too_many =
+      sample.columns.size() == 1 && CountBelow(records) == rows;
+  ASSIGN_OR_RETURN(const KeyColumn chosen,
+                   ChooseKeyColumn(sample, one_too_many, options));
+  const auto [column, header] = chosen;
 
   int64_t count = 0;
   for (bool more = !header || NextFilled(records); more;
@@ -135,14 +233,13 @@ absl::Status AddColumn(const Lines& lines, char delimiter,
 
 absl::Status AddLines(Lines lines, const ReadOptions& options,
                       std::optional<int64_t> rows, KeyList& keys) {
-  const std::string_view first = Trim(Lines(lines).Next().value_or(""));
-  if (!options.tensor.empty()) {
-    if (first != options.tensor) {
-      return NotFound("it has one column, and line 1 is {}, not the header {}",
-                      Quote(first), Quote(options.tensor));
-    }
-    lines.Next();
-  }
+  Lines below = lines;
+  const std::string_view first = Trim(below.NextFilled().value_or(""));
+  const bool one_too_many = NamesKeys(first) && CountFilled(below) == rows;
+  ASSIGN_OR_RETURN(const bool header,
+                   IsLoneHeader(first, below.number(), one_too_many, options));
+  if (header) lines = below;
+
   // Some vocabularies hold " " or "". Such lines are keys if the count needs
   // them, though never empty ones at the end.
   int64_t filled = 0;
@@ -154,9 +251,9 @@ absl::Status AddLines(Lines lines, const ReadOptions& options,
     ++not_empty;
     up_to_last = ahead.number() - lines.number();
   }
-  const int64_t count = rows.value_or(not_empty);
+  const int64_t count = rows.value_or(filled);
   if (count != filled && count != not_empty && count != up_to_last) {
-    return CountError(filled, count, options.tensor.empty() ? first : "");
+    return CountError(filled, count, header ? "" : first);
   }
   for (int64_t added = 0; added < count;) {
     const std::string_view line = lines.Next().value();
@@ -180,7 +277,7 @@ absl::StatusOr<Keys> ReadKeyLines(const Tensor& text,
                                   std::optional<int64_t> rows) {
   const Lines lines(text);
   KeyList keys(options.key_type);
-  const std::optional<char> delimiter = FindKeyDelimiter(lines, options);
+  const std::optional<char> delimiter = FindKeyDelimiter(lines, options, rows);
   RETURN_IF_ERROR(delimiter ? AddColumn(lines, *delimiter, options, rows, keys)
                             : AddLines(lines, options, rows, keys));
   if (rows) RETURN_IF_ERROR(keys.CheckNotMangled(options));

@@ -12,7 +12,7 @@
 namespace rowcall {
 
 // Reads a key from each line: the whole line, or one column of projector
-// metadata or of a file named *.csv. `rows`, if known, is how many there should
+// metadata or of CSV. `rows`, if known, is how many there should
 // be, which tells whether a blank line is a key.
 absl::StatusOr<Keys> ReadKeyLines(const Tensor& text,
                                   const ReadOptions& options,

@@ -85,7 +85,13 @@ Records::Records(Lines lines, char delimiter)
     : lines_(std::move(lines)), delimiter_(delimiter) {}
 
 bool Records::Next() {
-  const std::optional<std::string_view> line = lines_.NextFilled();
+  // Tabs alone are a record of empty cells, as commas alone are.
+  const auto is_blank = [this](std::string_view text) {
+    return Trim(text).empty() && (delimiter_ != '\t' || text.empty() ||
+                                  text.find_first_not_of('\t') != kNone);
+  };
+  std::optional<std::string_view> line = lines_.Next();
+  while (line && is_blank(*line)) line = lines_.Next();
   if (!line) return false;
   line_ = lines_.number();
   cells_.clear();

@@ -17,13 +17,19 @@ constexpr size_t kNone = std::string_view::npos;
 // Returns the end of the number that starts at `at`, or null.
 inline const char* ScanNumber(const char* at, const char* end, char point,
                               float& value) {
-  if (end - at > 1 && at[0] == '+' && at[1] != '-') ++at;
+  constexpr std::string_view kMinusSign = "\xe2\x88\x92";  // U+2212.
+  const std::string_view text(at, end);
+  const bool minus = text.starts_with(kMinusSign);
+  if (minus || text.starts_with('+')) [[unlikely]] {
+    at += minus ? kMinusSign.size() : 1;
+    if (at == end || *at == '-') return nullptr;
+  }
   double wide = 0;
   const auto [after, error] = fast_float::from_chars_advanced(
       at, end, wide,
       fast_float::parse_options(fast_float::chars_format::general, point));
   if (error == std::errc::invalid_argument) return nullptr;
-  value = static_cast<float>(wide);
+  value = static_cast<float>(minus ? -wide : wide);
   const bool overflow = std::isinf(value) && !absl::ascii_isalpha(after[-1]);
   return overflow ? nullptr : after;
 }

@@ -1,5 +1,6 @@
 """The commands that write and tend a repository, alone and beside a cluster."""
 
+import json
 import resource
 import shutil
 import sys
@@ -156,6 +157,17 @@ def test_wait_says_what_it_was_waiting_for(lab, repository):
     for target in cluster.addresses:
         wait = ["--wait", "--timeout", "2s", "--target", target]
         assert cluster.addresses[1] in rowcall("rollback", repository, 1, *wait, status=1).stderr
+
+
+def test_keys_to_delete_are_read_as_the_tables_own_type(lab, repository):
+    words = ["-1", "cat", "7"]
+    rowcall("publish", repository, *lab.table("w", stamped(3, 1), words))
+    path = lab.directory / "gone.txt"
+    path.write_text("-1\n8\n")
+    done = rowcall("publish", repository, "--delta", "--delete", f"w={path}")
+    assert "1 deleted of 2 listed" in done.stdout
+    lookup = ["lookup", "--repository", repository, "w", json.dumps(words), "--on-missing=zeros"]
+    assert rowcall_json(*lookup)["values"][::4] == [0, 1001, 1002]
 
 
 def test_prune_keeps_what_a_cluster_still_serves(lab, repository):

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
+#include "core/formats/location.h"
 #include "fmt/core.h"
 #include "gmock/gmock.h"
 #include "rapidcheck/gtest.h"
@@ -217,6 +218,37 @@ TEST_F(TextTest, RefusesBrokenDelimitedText) {
   }
 }
 
+TEST_F(TextTest, ReadsTheUnicodeMinusSign) {
+  EXPECT_EQ(Parse("cat 0.5 \u22121.25\ndog 2.5 0.75\n"), kWords);
+  EXPECT_EQ(Parse("cat,[0.5 \u22121.25]\ndog,[2.5 0.75]\n"), kWords);
+  EXPECT_EQ(Parse("\u22120.5\t\u22121\n0.5\t\u22122\n"), "-0.5 -1 | 0.5 -2");
+  EXPECT_THAT(Parse("id,x\na,1\nb,\u2212-1\n"), HasSubstr("is not a number"));
+}
+
+TEST_F(TextTest, DoesNotTakeARowWithoutValuesForATitle) {
+  for (const char* text : {"x,y\n,\n0.5,1.5\n", "x\ty\n\t\n0.5\t1.5\n",
+                           "\nNA,NA\n0.5,1.5\n", "id,x,y\na,,\nb,0.5,1.5\n",
+                           "id,v\na,[]\nb,[1 2]\n", "id\tx\n\"a\nb\"\t0.5\n"}) {
+    EXPECT_THAT(Parse(text), HasSubstr("--header-lines t=2")) << text;
+  }
+  EXPECT_EQ(
+      Parse("Pets,,\ncat,0.5,-1.25\ndog,2.5,0.75\n", {.header_lines = {"t=1"}}),
+      kWords);
+  EXPECT_THAT(Parse("0.5\t1.5\n\t\n2.5\t3.5\n"),
+              HasSubstr("line 2 has only empty cells"));
+  EXPECT_EQ(Parse("0.5\t-1.25\n2.5\t0.75\n\t\n"), kDense);
+}
+
+TEST_F(TextTest, TellsColumnsByNumberAndByName) {
+  const char* text = "0,1,2\n17,0.5,-1.25\n4,2.5,0.75\n";
+  EXPECT_EQ(Parse(text, {.header_lines = {"t=1"}, .key_columns = {"t=1"}}),
+            kIds);
+  EXPECT_EQ(
+      Parse(text, {.header_lines = {"t=1"}, .key_columns = {"t=0"}}, ":1..2"),
+      kIds);
+  EXPECT_EQ(Parse("id,label,x,y\n17,3,0.5,-1.25\n4,1,2.5,0.75\n"), kIds);
+}
+
 std::string WithKeys(std::string_view keys, const std::string& name = "keys",
                      const std::string& suffix = "") {
   WriteFile(name, keys);
@@ -231,10 +263,16 @@ TEST_F(TextTest, TakesKeysFromLinesAndFromProjectorMetadata) {
         Utf16("cat\ndog\n"), Gzip("cat\ndog\n"),
         "word\tcount\ncat\t9\ndog\t8\n"s, "\tpet\n0\tcat\n1\tdog\n"s,
         "cat\t-1.5\ndog\t-2.5\n"s, "cat\t\ndog\t\n"s,
-        "Pets\n\t\ncount\tword\n9\tcat\n8\tdog\n"s}) {
+        "Pets\n\t\ncount\tword\n9\tcat\n8\tdog\n"s, "n;word\n9;cat\n8;dog\n"s,
+        "\t0\n0\tcat\n1\tdog\n"s, "key\ncat\ndog\n"s}) {
     EXPECT_EQ(WithKeys(keys), kWords) << keys;
   }
   EXPECT_EQ(WithKeys("17\n4\n"), kIds);
+  EXPECT_EQ(WithKeys("Boise,ID\nReno,NV\n"),
+            R"("Boise,ID": 0.5 -1.25 | "Reno,NV": 2.5 0.75)");
+  EXPECT_EQ(WithKeys("item_id\n17\n4\n", "keys.csv"), kIds);
+  EXPECT_EQ(WithKeys("cat\t1\ndog\t2\n", "keys", ":1"), kWords);
+  EXPECT_EQ(WithKeys("id\ndog\n"), R"("id": 0.5 -1.25 | "dog": 2.5 0.75)");
   EXPECT_EQ(WithKeys("title,id\n\"a, b\",17\nc,4\n", "keys.csv"), kIds);
   EXPECT_EQ(WithKeys("a\tb\nx\tcat\ny\tdog\n", "keys", ":b"), kWords);
   EXPECT_EQ(WithKeys("x\tcat\ny\tdog\n", "keys", ":2"), kWords);
@@ -251,6 +289,49 @@ TEST_F(TextTest, TakesKeysFromLinesAndFromProjectorMetadata) {
   EXPECT_THAT(WithKeys("17.0\n4.0\n"), HasSubstr("--key-type t=string"));
   EXPECT_THAT(Parse("a 1 2\n", {.keys = {"t=keys"}}),
               HasSubstr("keys of its own"));
+}
+
+std::string ToDelete(std::string_view text, KeyType type,
+                     const std::string& location = "keys") {
+  WriteFile(location.substr(0, location.find(':')), text);
+  const absl::StatusOr<Keys> keys =
+      ReadKeysAt(location, {.key_type = type, .deleting = true}, std::nullopt);
+  if (!keys.ok()) return std::string(keys.status().message());
+  std::string list;
+  for (int64_t i = 0; i < keys->size(); ++i) {
+    list += type == KeyType::kString ? fmt::format("<{}>", keys->StringAt(i))
+                                     : fmt::format("<{}>", keys->IntegerAt(i));
+  }
+  return list;
+}
+
+TEST_F(TextTest, ReadsIdsToDelete) {
+  constexpr KeyType kType = KeyType::kInteger;
+  for (const char* location : {"keys", "keys.csv"}) {
+    for (const char* text :
+         {"17 \n  \n4\n", "\nitem_id\n17\n4\n", ",id\n0,17\n1,4\n",
+          "Retired items\n\ntitle;id\na;17\nb;4\n"}) {
+      EXPECT_EQ(ToDelete(text, kType, location), "<17><4>") << text;
+    }
+    EXPECT_THAT(ToDelete("17\n4.0\n", kType, location), HasSubstr("line 2"));
+  }
+  for (const char* text : {"17,4,5\n", "user_id,item_id\n17,4\n"}) {
+    EXPECT_THAT(ToDelete(text, kType, "keys.csv"), HasSubstr("FILE:NUMBER"));
+  }
+  EXPECT_EQ(ToDelete("1,x\n4,y\n", kType, "keys.csv:1"), "<1><4>");
+}
+
+TEST_F(TextTest, GuessesAtNoWordToDelete) {
+  constexpr KeyType kType = KeyType::kString;
+  EXPECT_EQ(ToDelete("-1\n \n007\n", kType), "<-1><007>");
+  EXPECT_THAT(ToDelete("cat\tpet\ncod\tfood\n", kType),
+              HasSubstr("FILE:NUMBER"));
+  for (const std::string name : {"keys", "keys.csv"}) {
+    EXPECT_THAT(ToDelete("word\ncat\n", kType, name),
+                HasSubstr("could be a header or a key"));
+    EXPECT_EQ(ToDelete("word\ncat\n", kType, name + ":word"), "<cat>");
+    EXPECT_EQ(ToDelete("word\ncat\n", kType, name + ":1"), "<word><cat>");
+  }
 }
 
 TEST_F(TextTest, LargeTablesSpillToAMappedFile) {
