@@ -47,8 +47,22 @@ bool Member::Holds(const ModelInfo& model) const {
          });
 }
 
+bool ClusterView::HasPassed(const ModelInfo& model) const {
+  const auto serving = pinned.find(model.name);
+  return serving != pinned.end() && serving->second->version > model.version;
+}
+
 absl::Status ClusterView::ExplainShard(int shard,
                                        const ModelInfo* model) const {
+  // Each server frees an old version on its own clock.
+  if (model != nullptr && HasPassed(*model) && !replicas[shard].empty() &&
+      std::ranges::none_of(replicas[shard], [&](size_t i) {
+        return members[i].Holds(*model);
+      })) {
+    return FailedPrecondition(
+        "version {} of model {} is no longer held by shard {}", model->version,
+        Quote(model->name), shard);
+  }
   // Those that hold it, might hold it or were refused. Failing that, everyone.
   const auto concerned = [shard](const Member& member) {
     return member.last_shard == shard || !member.refusal.empty() ||

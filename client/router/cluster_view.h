@@ -59,6 +59,9 @@ struct ClusterView {
   std::vector<std::vector<size_t>> replicas;
   std::vector<int> down;  // The shards that have none.
 
+  // Whether a later version of that model is being served.
+  bool HasPassed(const ModelInfo& model) const;
+
   // Why `shard` cannot answer for `model`, naming the servers concerned.
   absl::Status ExplainShard(int shard, const ModelInfo* model) const;
 

@@ -149,6 +149,10 @@ void Dispatcher::Send(Call& call, Clock::time_point now) {
     choices.push_back(Choose(leg));
     if (choices.back().link != nullptr) continue;
     if (AwaitConnections(call, now)) return;
+    if (call.request->version == 0 && view_->HasPassed(*call.model) &&
+        Postpone(call, now)) {
+      return;
+    }
     leg.part->status = view_->ExplainShard(leg.part->shard, call.model.get());
     if (!call.request->allow_partial) {
       call.error = leg.part->status;

@@ -100,6 +100,16 @@ TEST(ClusterView, VersionsNeverFall) {
   EXPECT_THAT(view.Check(), Fails(kUnavailable, "a does not hold version 5"));
 }
 
+TEST(ClusterView, AVersionThatOneShardHasFreedWillNotComeBack) {
+  const ModelInfo old = {"m", 4, "c"};
+  const Member behind = Up("b", {.shard = 1, .version = 4});
+  const ClusterView view = BuildView({Up("a", {.version = 5}), behind}, {});
+  EXPECT_THAT(view.ExplainShard(0, &old),
+              Fails(kFailedPrecondition, "no longer held by shard 0"));
+  EXPECT_THAT(BuildView({Down("a", 0), behind}, view).ExplainShard(0, &old),
+              Fails(kUnavailable, "a unreachable"));
+}
+
 TEST(ClusterView, OnlyAReadyServerCanSayThatAModelIsGone) {
   const ClusterView before = BuildView({Up("a", {})}, {});
   EXPECT_EQ(BuildView({Up("a", {.version = 0, .ready = false})}, before)
