@@ -26,6 +26,16 @@ absl::StatusOr<ModelFolder> ModelFolder::At(const ModelPath& path) {
   if (path.repository.empty()) {
     return InvalidArgument("the repository's path is empty");
   }
+  // A file system would take "s3://bucket" for the folder "s3:".
+  if (const size_t end = path.repository.find_first_not_of(
+          "abcdefghijklmnopqrstuvwxyz0123456789+");
+      end > 1 && end != std::string::npos &&
+      path.repository.compare(end, 2, ":/") == 0) {
+    return InvalidArgument(
+        "{} is a URL, and a repository is a folder; use one, and copy it to or "
+        "from there",
+        Quote(path.repository));
+  }
   RETURN_IF_ERROR(CheckModelName(path.model));
   const char* slash = path.repository.ends_with('/') ? "" : "/";
   return ModelFolder(path.model, path.repository + slash + path.model);

@@ -69,6 +69,8 @@ TEST_F(PublishTest, RefusesBadRequestsBeforeMakingAnything) {
     EXPECT_THAT(Publish({path_.repository, model}, good),
                 Fails(Code::kInvalidArgument, "cannot name a model"));
   }
+  EXPECT_THAT(Publish({"s3://bucket/models", "m"}, good),
+              Fails(Code::kInvalidArgument, "is a URL"));
   EXPECT_THAT(Publish(path_, {}),
               Fails(Code::kInvalidArgument, "nothing to publish"));
   EXPECT_THAT(Publish(path_, good, {.drop_tables = {"u"}}),
