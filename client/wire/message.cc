@@ -31,7 +31,8 @@ grpc::Slice Borrow(Piece bytes, std::shared_ptr<const void> owner) {
 
 void Message::Append(const google::protobuf::MessageLite& fields) {
   const size_t before = copied_.size();
-  fields.AppendToString(&copied_);
+  // It fails only above 2 GiB, which the limits on requests rule out.
+  static_cast<void>(fields.AppendToString(&copied_));
   size_ += copied_.size() - before;
 }
 
