@@ -126,10 +126,10 @@ std::vector<float> ClipFactors(const Rows& rows) {
   return factors;
 }
 
-template <class D>
-void GatherWith(D d, std::span<const RowAddress> addresses,
-                const Prefetcher walk, size_t first, size_t bytes,
-                std::byte* out) {
+template <class D, class Walker>
+HWY_INLINE void GatherWith(D d, std::span<const RowAddress> addresses,
+                           const Walker walk, size_t first, size_t bytes,
+                           std::byte* out) {
   constexpr size_t kStep = hn::MaxLanes(D()) * sizeof(float);
   const size_t last = bytes - kStep;
   for (size_t i = 0; i < addresses.size(); ++i, out += bytes) {
@@ -138,12 +138,18 @@ void GatherWith(D d, std::span<const RowAddress> addresses,
       std::memset(out, 0, bytes);
       continue;
     }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (size_t at = 0; at < last; at += kStep) {
       StoreAt(LoadAt(d, row + first + at), d, out + at);
     }
     StoreAt(LoadAt(d, row + first + last), d, out + last);
   }
+}
+
+template <size_t kBytes>
+void GatherFixed(std::span<const RowAddress> addresses, std::byte* out) {
+  GatherWith(Wide(), addresses, FixedPrefetcher<kBytes>(addresses), 0, kBytes,
+             out);
 }
 
 void Gather(std::span<const RowAddress> addresses, const RowSlice& slice,
@@ -155,6 +161,9 @@ void Gather(std::span<const RowAddress> addresses, const RowSlice& slice,
   if (bytes < kNarrow * 4 || (!whole && slice.period != format.width)) {
     return reference::Gather(addresses, slice, out);
   }
+  if (whole && bytes == 128) return GatherFixed<128>(addresses, out);
+  if (whole && bytes == 256) return GatherFixed<256>(addresses, out);
+  if (whole && bytes == 512) return GatherFixed<512>(addresses, out);
   const size_t first = whole ? 0 : slice.first * SizeOf(format.dtype);
   const Prefetcher walk =
       Walk(addresses, whole ? RowSlice::Whole(format) : slice);

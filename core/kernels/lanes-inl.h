@@ -45,6 +45,8 @@ HWY_INLINE void StoreAt(hn::Vec<D> v, D /*d*/, std::byte* at) {
 // Each format's Load() and Store() handle a vector of values from the `i`th on.
 
 struct Float32Row {
+  static constexpr size_t kValueBytes = 4;
+
   HWY_INLINE Float32Row(RowAddress row, size_t /*width*/) : row(row) {}
 
   template <class D>
@@ -63,6 +65,8 @@ struct Float32Row {
 // Every instruction set that gets here converts float16 in hardware. Highway's
 // emulation for the others mishandles infinities, NaN and rounding.
 struct Float16Row {
+  static constexpr size_t kValueBytes = 2;
+
   HWY_INLINE Float16Row(RowAddress row, size_t /*width*/) : row(row) {}
 
   template <class D>
@@ -82,6 +86,8 @@ struct Float16Row {
 };
 
 struct BFloat16Row {
+  static constexpr size_t kValueBytes = 2;
+
   HWY_INLINE BFloat16Row(RowAddress row, size_t /*width*/) : row(row) {}
 
   template <class D>

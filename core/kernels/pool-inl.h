@@ -38,15 +38,26 @@ struct PoolPass {
 };
 
 // The loops over `k` are unrolled so that a bag's totals stay in registers.
-template <class Row, Reduction kReduction, size_t kVectors, class D>
+// kPlain promises no weights, and rows of exactly kVectors.
+template <class Row, Reduction kReduction, size_t kVectors, bool kPlain,
+          class D>
 HWY_NOINLINE void PoolVectors(D d, const PoolPass pass) {
   constexpr bool kSum = kReduction == Reduction::kSum;
   size_t from[kVectors];
   for (size_t k = 0; k < kVectors; ++k) {
-    from[k] = std::min(pass.begin + k * hn::Lanes(d), pass.end - hn::Lanes(d));
+    from[k] = kPlain ? k * hn::Lanes(d)
+                     : std::min(pass.begin + k * hn::Lanes(d),
+                                pass.end - hn::Lanes(d));
   }
-  const Prefetcher walk(pass.addresses, pass.format, pass.begin,
+  const auto walk = [&] {
+    if constexpr (kPlain) {
+      return FixedPrefetcher<kVectors * kWide * Row::kValueBytes>(
+          pass.addresses);
+    } else {
+      return Prefetcher(pass.addresses, pass.format, pass.begin,
                         pass.fetch_end);
+    }
+  }();
   std::byte* out = pass.out;
   size_t i = 0;
   for (const uint32_t length : pass.lengths) {
@@ -61,7 +72,7 @@ HWY_NOINLINE void PoolVectors(D d, const PoolPass pass) {
       if (HWY_UNLIKELY(address == nullptr)) continue;
       const Row row(address, pass.format.width);
       const auto weight =
-          hn::Set(d, pass.weights.empty() ? 1 : pass.weights[i]);
+          hn::Set(d, kPlain || pass.weights.empty() ? 1 : pass.weights[i]);
 #pragma GCC unroll 8
       for (size_t k = 0; k < kVectors; ++k) {
         const auto v = row.Load(d, from[k]);
@@ -86,17 +97,28 @@ size_t PassWidth(D d, Reduction reduction) {
   return (reduction == Reduction::kSum ? 8 : 4) * hn::Lanes(d);
 }
 
+template <class Row, size_t kVectors, class D>
+void RunSum(D d, const PoolPass& pass) {
+  if constexpr (hn::MaxLanes(D()) == kWide && requires { Row::kValueBytes; }) {
+    if (pass.weights.empty() && pass.format.width == kVectors * kWide &&
+        pass.end - pass.begin == pass.format.width) {
+      return PoolVectors<Row, Reduction::kSum, kVectors, true>(d, pass);
+    }
+  }
+  PoolVectors<Row, Reduction::kSum, kVectors, false>(d, pass);
+}
+
 template <class Row, class D>
 void RunPass(D d, Reduction reduction, const PoolPass& pass) {
   const size_t vectors = hwy::DivCeil(pass.end - pass.begin, hn::Lanes(d));
   if (reduction == Reduction::kMax) {
-    return PoolVectors<Row, Reduction::kMax, 4>(d, pass);
+    return PoolVectors<Row, Reduction::kMax, 4, false>(d, pass);
   }
   if constexpr (hn::MaxLanes(D()) == kWide) {
-    if (vectors > 4) return PoolVectors<Row, Reduction::kSum, 8>(d, pass);
-    if (vectors <= 2) return PoolVectors<Row, Reduction::kSum, 2>(d, pass);
+    if (vectors > 4) return RunSum<Row, 8>(d, pass);
+    if (vectors <= 2) return RunSum<Row, 2>(d, pass);
   }
-  PoolVectors<Row, Reduction::kSum, 4>(d, pass);
+  RunSum<Row, 4>(d, pass);
 }
 
 // Pools bags in as many passes as their width takes.

@@ -10,6 +10,13 @@
 
 namespace rowcall::kernels {
 
+inline constexpr size_t kLine = 64;
+
+// How far ahead to fetch rows of that many cache lines.
+constexpr size_t RowsAhead(size_t lines) {
+  return std::min<size_t>(96 / lines, 48);
+}
+
 // Walks a list of rows, asking for each one's bytes well before they are read.
 // The CPU cannot guess scattered addresses, and its own look-ahead covers too
 // few rows to keep memory busy.
@@ -23,7 +30,7 @@ class Prefetcher {
     const size_t stop =
         std::min(Offset(format, end), first_ + kMaxLines * kLine);
     lines_ = (stop - first_ + kLine - 1) / kLine;
-    distance_ = std::min(kLinesAhead / lines_, kRowsAhead);
+    distance_ = RowsAhead(lines_);
 
     // Rows that start within a line may reach into one more, and packed ones
     // need the scale and bias at their end. Asking twice for a line is costly,
@@ -38,14 +45,17 @@ class Prefetcher {
 
   // Row `i`. Call it for each row in turn.
   [[gnu::always_inline]] RowAddress Visit(size_t i) const {
-    if (i + distance_ < rows_.size()) Fetch(i + distance_);
+    const size_t ahead = i + distance_;
+    if (i % kBurst == 0 && first_ < kLine &&
+        ahead + 2 * kBurst <= rows_.size()) {
+      FindPages(ahead + kBurst);
+    }
+    if (ahead < rows_.size()) Fetch(ahead);
     return rows_[i];
   }
 
  private:
-  static constexpr size_t kLine = 64;
-  static constexpr size_t kLinesAhead = 192;
-  static constexpr size_t kRowsAhead = 64;
+  static constexpr size_t kBurst = 8;
   static constexpr size_t kSample = 8;
   // The hardware follows a longer row by itself.
   static constexpr size_t kMaxLines = 8;
@@ -56,16 +66,26 @@ class Prefetcher {
     return value * SizeOf(format.dtype);
   }
 
+  // On some CPUs a prefetch that misses the TLB holds up the instructions
+  // behind it, so page walks overlap only if they are asked for close together.
+  // This fetches each row's start, so columns further in go without.
+  [[gnu::always_inline]] void FindPages(size_t from) const {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kBurst; ++i) __builtin_prefetch(rows_[from + i]);
+  }
+
   // GCC drops calls to a function that only prefetches unless it is inlined.
   [[gnu::always_inline]] void Fetch(size_t i) const {
     const RowAddress row = rows_[i];
     if (row == nullptr) [[unlikely]]
       return;
+    RowAddress start = row + first_;
+    asm("" : "+r"(start));  // Or GCC keeps each line's offset on the stack.
     // From one instruction that steps through a row, the CPU would learn a
     // stride and waste bandwidth on the lines after the row.
 #pragma GCC unroll 8
     for (size_t line = 0; line < kMaxLines; ++line) {
-      __builtin_prefetch(row + first_ + line * kLine);
+      __builtin_prefetch(start + line * kLine);
       if (line + 1 == lines_) break;
     }
     if (last_ != 0) __builtin_prefetch(row + last_);
@@ -76,6 +96,37 @@ class Prefetcher {
   size_t lines_;
   size_t last_ = 0;  // One more byte to fetch, unless 0.
   size_t distance_;
+};
+
+// The same for whole rows of kBytes that start on a cache line, or lie within
+// one. With fewer instructions a row, more rows' misses overlap.
+template <size_t kBytes>
+class FixedPrefetcher {
+ public:
+  explicit FixedPrefetcher(std::span<const RowAddress> rows) : rows_(rows) {
+    for (size_t i = 0; i < std::min(kDistance, rows.size()); ++i) Fetch(i);
+  }
+
+  [[gnu::always_inline]] RowAddress Visit(size_t i) const {
+    if (i + kDistance < rows_.size()) [[likely]]
+      Fetch(i + kDistance);
+    return rows_[i];
+  }
+
+ private:
+  static constexpr size_t kLines = (kBytes + kLine - 1) / kLine;
+  static constexpr size_t kDistance = RowsAhead(kLines);
+
+  [[gnu::always_inline]] void Fetch(size_t i) const {
+    const RowAddress row = rows_[i];
+    if (row == nullptr) [[unlikely]]
+      return;
+#pragma GCC unroll 8
+    for (size_t line = 0; line < kLines; ++line)
+      __builtin_prefetch(row + line * kLine);
+  }
+
+  std::span<const RowAddress> rows_;
 };
 
 }  // namespace rowcall::kernels
