@@ -32,13 +32,13 @@ std::string Wrap(std::string text, size_t width) {
 
 absl::Status CommandLine::TakeArguments() {
   CLI::App app(summary_, name_);
-  app.footer(footer_);
   app.allow_extras();
   app.get_formatter()->column_width(32);
-  app.set_help_flag("-h,--help", "Show this help");
+  app.set_help_flag("-h,--help", "Show this help")->group("Options");
   if (Find("--version") == nullptr) {
     app.set_version_flag("--version", std::string(Release()))
-        ->description("Show the release");
+        ->description("Show the release")
+        ->group("Options");
   }
 
   std::vector<CLI::Option*> options;
@@ -78,7 +78,8 @@ absl::Status CommandLine::TakeArguments() {
   try {
     app.parse(reversed);
   } catch (const CLI::CallForHelp&) {
-    PrintAndExit(app.help());
+    // Newer releases of CLI11 would reflow a footer, and with it any table.
+    PrintAndExit(app.help() + (footer_.empty() ? "" : footer_ + '\n'));
   } catch (const CLI::CallForVersion&) {
     PrintAndExit(fmt::format("{} {}\n", name_, Release()));
   } catch (const CLI::ArgumentMismatch&) {

@@ -232,7 +232,7 @@ def test_help_and_version():
     commands = re.findall(r"^  (\w+) ", rowcall("--help").stdout.split("Commands:")[1], re.M)
     assert {"up", "lookup", "describe", "create", "health"} <= set(commands)
     for command in commands:
-        assert f"Usage: rowcall {command}" in rowcall("help", command).stdout
+        assert f"rowcall {command} [OPTIONS]" in rowcall("help", command).stdout
     for program in ("rowcall", "rowcall-server"):
         assert re.fullmatch(rf"{program} \d+\.\d+\.\d+\n", run(BIN / program, "--version").stdout)
     for arguments in ([], ["lookpu", "t", "1"]):
