@@ -82,6 +82,8 @@ def rowcall(
     addresses = [f"127.0.0.1:{port}" for port in ports]
     table = data.queries[0]["table"]
     flags = [*data.table_flags, *([f"--keys={table}={keys}"] if keys else [])]
+    # As with the stores' threads, half of the cores are left to the client.
+    flags.append(f"--threads={max(CORES // 2 // shards, 1)}")
     if shards > 1:
         flags += ["--peers", ",".join(addresses), "--mirror-below=0"]
     probe = [BIN / "rowcall", "lookup", "--target", addresses[0], table, "0", "--on-missing=zeros"]
