@@ -79,7 +79,7 @@ Value DTypeChoice(std::optional<DType>* target) {
   for (int i = 0; i <= static_cast<int>(DType::kBool); ++i) {
     choices.emplace_back(Name(static_cast<DType>(i)), static_cast<DType>(i));
   }
-  return flags::Choice(target, std::move(choices));
+  return flags::Choice(target, choices);
 }
 
 absl::Status DecodeHex(std::string& key) {

@@ -86,9 +86,8 @@ absl::StatusOr<UpOptions> ParseOptions(flags::CommandLine& line) {
 
 absl::StatusOr<std::string> FindServerProgram() {
   std::error_code ignored;  // The path then fails the check below.
-  const std::string path =
-      std::filesystem::read_symlink("/proc/self/exe", ignored)
-          .replace_filename("rowcall-server");
+  std::string path = std::filesystem::read_symlink("/proc/self/exe", ignored)
+                         .replace_filename("rowcall-server");
   if (access(path.c_str(), X_OK) == 0) return path;
   return ErrnoError(Quote(path) + " must be beside rowcall");
 }
@@ -157,7 +156,7 @@ absl::Status AwaitReady(const std::vector<ServerPlan>& servers,
         PublicClient::Create({.targets = {servers[next].target},
                               .credentials = credentials,
                               .describe_timeout = absl::Seconds(2)}));
-    const absl::Status status = CheckReady(*client, servers.size());
+    absl::Status status = CheckReady(*client, servers.size());
     if (absl::IsUnauthenticated(status)) return status;
     if (status.ok()) {
       ++next;

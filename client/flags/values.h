@@ -77,10 +77,11 @@ Value Integer(T* target, int64_t min = std::numeric_limits<T>::min(),
 
 // One of several names. `target` may be an optional. The names must be static.
 template <typename T>
-Value Choice(T* target,
-             std::vector<std::pair<std::string_view,
-                                   typename internal::Unwrapped<T>::type>>
-                 choices) {
+Value Choice(
+    T* target,
+    const std::vector<
+        std::pair<std::string_view, typename internal::Unwrapped<T>::type>>&
+        choices) {
   Value value;
   std::vector<std::string_view> names;
   for (const auto& [name, choice] : choices) {

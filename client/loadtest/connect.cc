@@ -69,7 +69,7 @@ absl::StatusOr<Connection> ConnectEither(const Router::Options& options,
   for (;; absl::SleepFor(kPollInterval)) {
     const bool tried = router->HasTriedAllTargets();
     const bool late = absl::Now() > deadline;
-    const absl::Status status = router->CheckCluster();
+    absl::Status status = router->CheckCluster();
     if (status.ok() && (tried || late)) {
       return Describe(std::move(router), Api::kRouter);
     }

@@ -110,6 +110,7 @@ std::vector<std::string> FindNames(std::span<const Record> above,
   int64_t most = 0;
   for (const Record& record : above) {
     std::vector<std::string> names;
+    names.reserve(record.cells.size());
     for (const std::string& cell : record.cells) names.emplace_back(Trim(cell));
     // np.savetxt writes its header as a comment.
     const bool comment = names[0].starts_with('#');
