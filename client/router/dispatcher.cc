@@ -130,11 +130,12 @@ Dispatcher::Choice Dispatcher::Choose(const Leg& leg) {
 }
 
 absl::Status Dispatcher::Try(Leg& leg, const Choice& choice,
-                             Clock::time_point now) {
+                             Clock::time_point now, bool hold) {
   const Call& call = *leg.call;
   const auto id = choice.link->Start(
       {&leg, leg.part, call.model.get(), now, call.deadline});
   if (!id.ok()) return AboutServer(id.status(), leg, *choice.link);
+  if (!hold) choice.link->Flush();
   leg.tries.push_back({choice.link, *id});
   leg.allowance = Allowance(*leg.part, choice.least_latency);
   leg.hedge_at =
@@ -142,7 +143,11 @@ absl::Status Dispatcher::Try(Leg& leg, const Choice& choice,
   return absl::OkStatus();
 }
 
-void Dispatcher::Send(Call& call, Clock::time_point now) {
+void Dispatcher::Flush() {
+  for (auto& [address, link] : links_) link.Flush();
+}
+
+void Dispatcher::Send(Call& call, Clock::time_point now, bool hold) {
   Refresh();
   absl::InlinedVector<Choice, 8> choices;
   for (Leg& leg : call.legs) {
@@ -164,7 +169,7 @@ void Dispatcher::Send(Call& call, Clock::time_point now) {
     retries_.Earn();
     hedges_.Earn();
     ++call.open_legs;
-    if (absl::Status status = Try(call.legs[i], choices[i], now);
+    if (absl::Status status = Try(call.legs[i], choices[i], now, hold);
         !status.ok()) {
       Close(call.legs[i], std::move(status));
     }

@@ -52,8 +52,10 @@ class Dispatcher final : private Link::Owner {
 
   Dispatcher(Membership& membership, Transport& transport, Options options);
 
-  // Sends the call's legs, or sets its `restart_at`.
-  void Send(Call& call, Clock::time_point now);
+  // Sends the call's legs, or sets its `restart_at`. With `hold`, they wait for
+  // Flush(), so that other calls can share their messages.
+  void Send(Call& call, Clock::time_point now, bool hold);
+  void Flush();
 
   // Sets `restart_at` if a connection that could help is being made.
   bool AwaitConnections(Call& call, Clock::time_point now);
@@ -86,7 +88,8 @@ class Dispatcher final : private Link::Owner {
   void Refresh();
   void RemoveStaleLinks();
   Choice Choose(const Leg& leg);
-  absl::Status Try(Leg& leg, const Choice& choice, Clock::time_point now);
+  absl::Status Try(Leg& leg, const Choice& choice, Clock::time_point now,
+                   bool hold = false);
   void OnFailed(Leg& leg, absl::Status status);
   bool Postpone(Call& call, Clock::time_point now);
   void Close(Leg& leg, absl::Status status);

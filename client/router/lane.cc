@@ -20,6 +20,11 @@ constexpr milliseconds kLinger{50};
 // Whether this thread is inside a callback, where blocking could deadlock.
 thread_local bool in_callback = false;
 
+// The lane for which this thread is running several callbacks in a row. The
+// calls that they start there leave together; or else, since the first would
+// leave alone, every batch would split in two on each round trip.
+thread_local const Lane* batching = nullptr;
+
 // Work that would hold up a thread which other calls depend on.
 bool IsLarge(Call& call) {
   constexpr size_t kLargeCost = size_t{4} << 20;
@@ -199,7 +204,8 @@ void Lane::Launch(const CallPtr& call) {
   const Clock::time_point now = Clock::now();
   if (call->error.ok()) {
     if (planned.ok()) {
-      if (!call->legs.empty()) dispatcher_.Send(*call, now);
+      if (!call->legs.empty())
+        dispatcher_.Send(*call, now, /*hold=*/batching == this);
     } else if (!view->models.empty() ||
                !dispatcher_.AwaitConnections(*call, now)) {
       call->error = planned;
@@ -335,8 +341,10 @@ bool Lane::Poll(Lock& lock, Clock::duration patience) {
   transport_.Dispatch(event);
   RunTimers(Clock::now());
   if (!put_off_.empty()) {
+    if (put_off_.size() > 1) batching = this;
     Release(lock);
     lock.lock();
+    if (std::exchange(batching, nullptr) != nullptr) dispatcher_.Flush();
   }
   return event.tag != nullptr;
 }

@@ -77,7 +77,6 @@ absl::StatusOr<uint64_t> Link::Start(const Attempt& attempt) {
   pending_.emplace(++last_id_, Pending{attempt, bytes});
   outstanding_ += CostOf(*attempt.part);
   unsent_.push_back(last_id_);
-  Flush();
   return last_id_;
 }
 
@@ -106,6 +105,7 @@ void Link::Tick(Clock::time_point now) {
     }
   }
   Flush();
+  if (stream_ != nullptr) stream_->Listen();
 }
 
 bool Link::Hurry(Clock::time_point now) {
@@ -217,6 +217,10 @@ void Link::OnMessage(const wire::Received& message) {
   for (const v1::Chunk& chunk : header_->chunks())
     ReadChunk(chunk, message, *payload);
   Flush();
+  // After the last answer, listening waits for the next call or tick.
+  const bool idle =
+      header_->chunks_size() > 0 && pending_.empty() && !awaits_pong_;
+  if (stream_ != nullptr && !idle) stream_->Listen();
 }
 
 absl::Status Link::ReadNews(const v1::ResponseHeader& header) {

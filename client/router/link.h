@@ -57,9 +57,10 @@ class Link final : private Stream::Listener {
   ~Link() override;
 
   // Only while connected. Returns an id for Cancel(), or why the server cannot
-  // take the attempt.
+  // take the attempt. It goes out with the next Flush().
   absl::StatusOr<uint64_t> Start(const Attempt& attempt);
   void Cancel(uint64_t id);
+  void Flush();
 
   // Reconnects and pings when those are due. Call every few milliseconds.
   void Tick(Clock::time_point now);
@@ -101,7 +102,6 @@ class Link final : private Stream::Listener {
   void OnClosed(const absl::Status& why) override;
 
   void Connect(Clock::time_point now);
-  void Flush();
   void AddCalls(v1::ExchangeRequest& request);
   absl::Status ReadNews(const v1::ResponseHeader& header);
   void ReadChunk(const v1::Chunk& chunk, const wire::Received& message,

@@ -34,19 +34,25 @@ class GrpcStream final : public Stream {
   }
 
   void Write(wire::Message message) override {
-    if (!finishing_)
-      call_->Write(std::move(message).Release(), Begin(written_));
+    if (finishing_) return;
+    call_->Write(std::move(message).Release(), Begin(written_));
+    Listen();
+  }
+
+  void Listen() override {
+    if (std::exchange(paused_, false)) ReadOrFinish(true);
   }
 
   void Abandon() override {
     listener_ = nullptr;
     context_.TryCancel();
+    Listen();
   }
 
   // Returns whether the stream has nothing left to wait for.
   bool Handle(const Tag& tag, bool ok) {
     (this->*tag.handle)(ok);
-    return --pending_ == 0;
+    return --pending_ == 0 && !paused_;
   }
 
  private:
@@ -75,9 +81,9 @@ class GrpcStream final : public Stream {
   }
 
   void OnRead(bool ok) {
-    if (ok && listener_ != nullptr)
-      listener_->OnMessage(wire::Received::From(incoming_));
-    ReadOrFinish(ok);
+    if (!ok || listener_ == nullptr) return ReadOrFinish(false);
+    paused_ = true;
+    listener_->OnMessage(wire::Received::From(incoming_));
   }
 
   void OnFinished(bool /*ok*/) {
@@ -96,6 +102,7 @@ class GrpcStream final : public Stream {
   grpc::ByteBuffer incoming_;
   grpc::Status status_;
   int pending_ = 0;
+  bool paused_ = false;  // No read is posted.
   bool finishing_ = false;
   Tag started_{this, &GrpcStream::OnStarted};
   Tag written_{this, &GrpcStream::OnWritten};

@@ -25,8 +25,13 @@ class Stream {
     virtual void OnClosed(const absl::Status& why) = 0;
   };
 
-  // Once after each OnWritable().
+  // Once after each OnWritable(). Also listens.
   virtual void Write(wire::Message message) = 0;
+
+  // After an OnMessage(), neither another nor OnClosed() comes until this is
+  // called. Debian 12's gRPC sends a window update for it, which is best left
+  // until a request is on its way.
+  virtual void Listen() = 0;
 
   // Ends the stream. Its listener hears no more.
   virtual void Abandon() = 0;
