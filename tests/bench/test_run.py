@@ -18,7 +18,7 @@ def test_every_row_runs_and_is_judged(tmp_path):
     flags = ["--peers", "memcached,plain,tcp", "--lock", f"flock {tmp_path}/lock", "--json", path]
     printed = run(*RUN, "network", "planning", *flags, timeout=280).stdout
     results = json.loads(path.read_text())
-    assert len({pair["row"] for pair in results["pairs"]}) == 13
+    assert len({pair["row"] for pair in results["pairs"]}) == 12
     unmeasured = {one["against"] for one in results["targets"] if not one["ratios"]}
     assert unmeasured == {"Redis", "TensorFlow"}
     for one in results["targets"]:

@@ -26,12 +26,10 @@ def log(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def run(command: Command, env: Environment | None = None) -> str:
+def run(command: Command) -> str:
     """The command's output."""
     words = [str(word) for word in command]
-    done = subprocess.run(
-        words, env={**os.environ, **(env or {})}, capture_output=True, text=True, check=False
-    )
+    done = subprocess.run(words, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise BenchmarkError(f"{' '.join(words)} failed: {done.stderr.strip()}")
     return done.stdout

@@ -12,7 +12,6 @@ from .systems import CORES, Setting, Store, System
 
 ROWS = {
     "batch": "1,024 uniform ids",
-    "poll": "1,024 uniform ids, with GRPC_POLL_STRATEGY=poll on both ends",
     "tail": "1,024 ids, p99 at half the store's peak rate",
     "shards": "1,024 ids over 4 shards or instances",
     "public": "1,024 ids through the public API",
@@ -72,6 +71,10 @@ class Suite:
         if "scale" in self.rows:
             self._scale()
 
+    def _newest_stores(self) -> list[Store]:
+        ascending = sorted(self.stores, key=lambda store: store.version)
+        return list({store.product: store for store in ascending}.values())
+
     def _compare(self, row: str, subject: Side, peer: Side) -> None:
         self.watch.check(subject)
         self.watch.check(peer)
@@ -105,8 +108,6 @@ class Suite:
                     with self._start_other(other, table) as peer:
                         self._compare("batch", dense, peak(peer, table, batch=1024))
             self._against_itself(dense, table)
-            if "poll" in self.rows:
-                self._poll(dense, table)
             if "shards" in self.rows:
                 self._shards(dense, table)
 
@@ -158,28 +159,19 @@ class Suite:
                     peer = replace(dense, system=renamed("Rowcall, dense"))
                     self.watch.compare("keyed", RATE, side, peer)
 
-    def _poll(self, dense: Side, table: Dataset) -> None:
-        env = {"GRPC_POLL_STRATEGY": "poll"}
-        with systems.rowcall(table, name="Rowcall, poll", env=env) as tuned:
-            side = peak(tuned, table, batch=1024)
-            self._compare("poll", side, dense)
-            if "plain" in self.others:
-                with systems.own_peer(f"{PLAIN}, poll", "plain", table, env) as peer:
-                    self._compare("poll", side, peak(peer, table, batch=1024))
-
     def _shards(self, dense: Side, table: Dataset) -> None:
         with systems.rowcall(table, shards=4) as sharded:
             side = peak(sharded, table, batch=1024)
             single = replace(dense, system=replace(dense.system, name="Rowcall, 1 shard"))
             self._compare("shards", side, single)
-            for store in self.stores:
+            for store in self._newest_stores():
                 log(f"filling 4 x {store.name}")
                 with store.start(table, instances=4) as peer:
                     self._compare("shards", side, peak(peer, table, batch=1024))
 
     def _workload(self, name: str, tables: Dataset) -> None:
         with systems.rowcall(tables) as rowcall:
-            for store in self.stores:
+            for store in self._newest_stores():
                 log(f"filling {store.name} with the {tables.rows:,} rows of {name}")
                 with store.start(tables) as peer:
                     self._compare(name, peak(rowcall, tables), peak(peer, tables))

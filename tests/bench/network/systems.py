@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from .data import Dataset
-from .processes import BIN, PEERS, Command, Environment, Process, free_ports, is_listening, run
+from .processes import BIN, PEERS, Command, Process, free_ports, is_listening, run
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -48,7 +48,6 @@ class System:
     servers: list[Process]
     flags: list[object] = field(default_factory=list)
     load_seconds: float = 0
-    env: Environment | None = None  # For its client.
 
     @property
     def is_store(self) -> bool:
@@ -66,17 +65,13 @@ class System:
         """Runs the client once. The action is `measure`, or `check` to verify every reply."""
         flags = [f"--{name}={value}" for name, value in asdict(setting).items()]
         command = [*self.command(action, workload), *flags, f"--duration={seconds}s"]
-        figures: Figures = json.loads(run(command, self.env))
+        figures: Figures = json.loads(run(command))
         return figures
 
 
 @contextlib.contextmanager
 def rowcall(
-    data: Dataset,
-    shards: int = 1,
-    keys: Path | None = None,
-    name: str = "Rowcall",
-    env: Environment | None = None,
+    data: Dataset, shards: int = 1, keys: Path | None = None, name: str = "Rowcall"
 ) -> Iterator[System]:
     ports = free_ports(shards)
     addresses = [f"127.0.0.1:{port}" for port in ports]
@@ -92,9 +87,7 @@ def rowcall(
     with contextlib.ExitStack() as stack:
         servers = [
             stack.enter_context(
-                Process(
-                    [BIN / "rowcall-server", *flags, "--listen", at, f"--shard={i}/{shards}"], env
-                )
+                Process([BIN / "rowcall-server", *flags, "--listen", at, f"--shard={i}/{shards}"])
             )
             for i, at in enumerate(addresses)
         ]
@@ -104,7 +97,7 @@ def rowcall(
             lambda: subprocess.run(list(map(str, probe)), capture_output=True).returncode == 0
         )
         client_flags: list[object] = [f"--keys={keys}"] if keys else []
-        yield System(name, "router", ports, servers, client_flags, time.monotonic() - start, env)
+        yield System(name, "router", ports, servers, client_flags, time.monotonic() - start)
 
 
 @dataclass(frozen=True)
@@ -179,14 +172,12 @@ def find_stores(product: str) -> list[Store]:
 
 
 @contextlib.contextmanager
-def own_peer(
-    name: str, client: str, data: Dataset, env: Environment | None = None
-) -> Iterator[System]:
+def own_peer(name: str, client: str, data: Dataset) -> Iterator[System]:
     """The plain gRPC service or the bare TCP server."""
     ports = free_ports(1)
-    with Process([PEERS, "serve", client, data.workload(), f"--port={ports[0]}"], env) as server:
+    with Process([PEERS, "serve", client, data.workload(), f"--port={ports[0]}"]) as server:
         server.wait_until(lambda: is_listening(ports[0]))
-        yield System(name, client, ports, [server], env=env)
+        yield System(name, client, ports, [server])
 
 
 class TensorFlow(System):
