@@ -1,7 +1,6 @@
 #ifndef ROWCALL_CLIENT_ROUTER_DISPATCHER_H_
 #define ROWCALL_CLIENT_ROUTER_DISPATCHER_H_
 
-#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -9,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "client/router/budget.h"
 #include "client/router/call.h"
 #include "client/router/link.h"
 #include "client/router/membership.h"
@@ -16,26 +16,6 @@
 #include "client/router/transport.h"
 
 namespace rowcall {
-
-// Lets extra attempts be a fixed share of first ones, plus a reserve for
-// bursts, so that a struggling cluster is not sent ever more.
-class Budget {
- public:
-  Budget(double share, double reserve)
-      : share_(share), reserve_(reserve), tokens_(reserve) {}
-
-  void Earn() { tokens_ = std::min(reserve_, tokens_ + share_); }
-  bool Spend() {
-    if (tokens_ < 1) return false;
-    --tokens_;
-    return true;
-  }
-
- private:
-  double share_;
-  double reserve_;
-  double tokens_;
-};
 
 // Gets calls' legs answered over one link to each server: it picks replicas,
 // retries, hedges, and has a call start over when the cluster has moved on.

@@ -1,4 +1,5 @@
-#include "client/router/dispatcher.h"
+#include "client/router/budget.h"
+
 #include "gtest/gtest.h"
 
 namespace rowcall {
