@@ -11,12 +11,10 @@
 
 namespace rowcall {
 
-inline const absl::Status& StatusOf(const absl::Status& status) {
-  return status;
-}
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -27,7 +25,7 @@ MATCHER(IsOk, "is OK") {
 
 // An error with that code whose message contains that text.
 MATCHER_P2(Fails, code, text, "") {
-  const absl::Status& status = StatusOf(arg);
+  const absl::Status status = StatusOf(arg);
   *result_listener << status;
   return status.code() == code &&
          std::string(status.message()).find(text) != std::string::npos;
