@@ -1,6 +1,7 @@
 #ifndef ROWCALL_SERVER_SERVICES_EVENT_LOOP_H_
 #define ROWCALL_SERVER_SERVICES_EVENT_LOOP_H_
 
+#include <deque>
 #include <functional>
 #include <list>
 #include <memory>
@@ -59,6 +60,13 @@ class EventLoop {
   // Before Start(), or on the loop's thread.
   void Add(std::unique_ptr<Handler> handler);
 
+  // On the loop's thread: runs `work` there once the waiting events are taken.
+  // Calls then queue here, where their wait can be seen, and not inside gRPC.
+  // A handler must keep an operation pending until its work has run.
+  void Defer(std::function<void()> work);
+  // How long the oldest such work has waited.
+  Clock::duration Backlog(Clock::time_point now) const;
+
   void Start();
 
   // Waits for the handlers, which end once the gRPC server has shut down, and
@@ -69,10 +77,18 @@ class EventLoop {
   void Nudge();
 
  private:
+  struct Deferred {
+    std::function<void()> work;
+    Clock::time_point since;
+  };
+
   void Run();
+  void RunDeferred();
 
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::list<std::unique_ptr<Handler>> handlers_;
+  std::deque<Deferred> deferred_;
+  Clock::time_point deferred_due_;
 
   std::mutex mutex_;  // Guards the next three.
   grpc::Alarm alarm_;

@@ -116,9 +116,25 @@ class LookupHandler final : public UnaryHandler {
       Answer(admitted);
     } else if (incoming_.Length() > kLargeRequestBytes) {
       context_.workers.Post([this] { Route(); });
+    } else if (IsOverloaded()) {
+      context_.observer.OnShed();
+      Answer(ResourceExhausted(
+          "overloaded: lookups wait for over a quarter of this one's timeout"));
     } else {
-      Route();
+      loop_.Defer([this] { Route(); });
     }
+  }
+
+  // Behind a long queue, a call would expire just as its turn came.
+  bool IsOverloaded() const {
+    const absl::Duration backlog = absl::FromChrono(loop_.Backlog(started_));
+    return backlog > absl::ZeroDuration() && backlog > TimeLeft() / 4;
+  }
+
+  absl::Duration TimeLeft() const {
+    return rpc_.deadline() == std::chrono::system_clock::time_point::max()
+               ? absl::InfiniteDuration()
+               : absl::FromChrono(rpc_.deadline()) - absl::Now();
   }
 
   absl::Status CheckCounts() {
@@ -150,11 +166,10 @@ class LookupHandler final : public UnaryHandler {
     }
     Request request = decoded_.request;
     request.stop = cancellation_.get_token();
-    if (rpc_.deadline() != std::chrono::system_clock::time_point::max()) {
+    if (const absl::Duration left = TimeLeft();
+        left != absl::InfiniteDuration()) {
       // The router gives up a little early, so that the caller still hears
       // which shard was late, or gets its partial result.
-      const absl::Duration left =
-          absl::FromChrono(rpc_.deadline()) - absl::Now();
       request.timeout = left - std::min(left / 10, absl::Milliseconds(100));
     }
     context_.router.LookupAsync(

@@ -52,6 +52,18 @@ def test_work_stops_at_its_deadline(lab):
     await_idle(server)
 
 
+def test_a_call_that_would_expire_in_the_queue_is_refused(lab):
+    source = lab.table("t", ROWS)
+    flags = ["--max-calls-in-flight=100000", "--threads=1"]
+    server = lab.cluster(*source, *flags, metrics=True).server(0)
+    # A billion calls of pow() a second.
+    work = ["--rate=200", "--bag=160", "--max-norm=1", "--norm-type=2.5", "--timeout=4s"]
+    load = lab.load(server.address, "--api=public", *work, "--max-error-rate=1")
+    server.wait_for(lambda: server.metric("rowcall_shed_requests_total") > 0, "a refusal")
+    refusals = load.finish()["errors_by_code"]["RESOURCE_EXHAUSTED"]
+    assert "a quarter of this one's timeout" in refusals["message"]
+
+
 @pytest.mark.parametrize("api", ["router", "public"])
 def test_calls_beyond_the_bound_are_shed(lab, api):
     source = lab.table("t", ROWS)
