@@ -59,7 +59,8 @@ def main() -> None:
     missing += [] if shutil.which("redis-server") else ["redis-server"]
 
     with Lab() as lab:
-        client = lab.enter(rowcall.Client(lab.server(*lab.table("t", table)).address))
+        server = lab.server(*lab.table("t", table), "--threads=1")  # As Redis has.
+        client = lab.enter(rowcall.Client(server.address))
         lookups: dict[str, Lookup] = {"rowcall": lambda ids: client.lookup("t", ids)}
         if not missing:
             lookups["redis-py + hiredis"] = start_redis(lab, table)
