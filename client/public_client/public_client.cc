@@ -23,6 +23,11 @@ struct Connection {
   std::unique_ptr<v1::EmbeddingService::Stub> stub;
 };
 
+Connection Connect(const Dialer& dialer, const std::string& target) {
+  auto channel = dialer.Dial(target, target);
+  return {target, channel, v1::EmbeddingService::NewStub(channel)};
+}
+
 // A thread with a queue and connections of its own.
 struct Lane {
   std::vector<Connection> connections;
@@ -30,7 +35,9 @@ struct Lane {
   std::thread thread;
 };
 
-// One call's way through the targets.
+// One call's way through the targets. A channel that is backing off fails
+// without trying, though its server may be back; so when all have failed,
+// those are asked again on new connections.
 class Attempts {
  public:
   Attempts(const Dialer& dialer, Lane& lane, size_t first,
@@ -48,6 +55,12 @@ class Attempts {
     context_->set_deadline(absl::ToChronoTime(deadline_));
     on_stop_.emplace(stop_, [this] { context_->TryCancel(); });
     dialer_.Authorize(*context_);
+    if (const size_t count = lane_.connections.size(); failures_ >= count) {
+      fresh_ = Connect(dialer_, again_[failures_ - count]);
+    } else if (connection().channel->GetState(false) ==
+               GRPC_CHANNEL_TRANSIENT_FAILURE) {
+      again_.push_back(connection().target);
+    }
   }
 
   // Records the attempt's outcome, and says whether to make another.
@@ -63,7 +76,8 @@ class Attempts {
     // GOAWAY. Another try makes a new connection, so even one target gets it.
     if (absl::IsCancelled(status) && !stop_.stop_requested()) {
       status_ = Unavailable("{} is shutting down", connection().target);
-      return ++failures_ <= lane_.connections.size();
+      if (!fresh_) again_.push_back(connection().target);
+      return MoveOn();
     }
     if (!absl::IsUnavailable(status)) {
       status_ = status;
@@ -80,11 +94,11 @@ class Attempts {
     if (connection().channel->GetState(false) == GRPC_CHANNEL_READY) {
       status_ = status;
       answered_ = true;
-    } else if (!answered_) {
+    } else if (!answered_ && !fresh_) {
       unreachable_ += (unreachable_.empty() ? "" : ", ") + connection().target;
       status_ = Annotate(status, "cannot reach " + unreachable_);
     }
-    return ++failures_ < lane_.connections.size();
+    return MoveOn();
   }
 
   grpc::ClientContext* context() { return &*context_; }
@@ -93,7 +107,12 @@ class Attempts {
   const absl::Status& status() const { return status_; }
 
  private:
+  bool MoveOn() {
+    return ++failures_ < lane_.connections.size() + again_.size();
+  }
+
   const Connection& connection() const {
+    if (fresh_) return *fresh_;
     return lane_.connections[(first_ + failures_) % lane_.connections.size()];
   }
 
@@ -104,6 +123,8 @@ class Attempts {
   const std::stop_token stop_;
   size_t failures_ = 0;
   bool answered_ = false;
+  std::vector<std::string> again_;  // Targets for the second round.
+  std::optional<Connection> fresh_;
   std::string unreachable_;
   absl::Status status_;
   std::optional<grpc::ClientContext> context_;
@@ -127,9 +148,7 @@ class StubClient : public PublicClient {
         lanes_(options.threads) {
     for (Lane& lane : lanes_) {
       for (const std::string& target : options.targets) {
-        auto channel = dialer_.Dial(target, target);
-        lane.connections.push_back(
-            {target, channel, v1::EmbeddingService::NewStub(channel)});
+        lane.connections.push_back(Connect(dialer_, target));
       }
     }
   }

@@ -73,6 +73,21 @@ def test_killed_replicas(lab, source, seed, long):
     scene.finish()
 
 
+def test_a_server_that_has_just_returned_is_used(lab):
+    source = lab.table("t", ROWS)
+    first, second = (lab.server(*source) for _ in range(2))
+    load = lab.load(f"{first.address},{second.address}", *source, "--api=public", "--timeout=60s")
+    load.advance()
+    for back, last in (first, second), (second, first):
+        back.kill()
+        load.advance(3)  # Long enough for the back-off to grow.
+        back.start().await_ready()
+        last.kill()
+        load.advance()
+        last.start().await_ready()
+    assert load.finish()["errors"] == 0
+
+
 @pytest.mark.parametrize("source", ["repository"], indirect=True)
 def test_frozen_replicas(lab, source, seed, long):
     scene = Scene(lab, source)
