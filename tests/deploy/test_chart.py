@@ -154,12 +154,12 @@ def test_the_pods_form_a_cluster(lab, secure):
             if selects(service["spec"]["selector"], workload)
         ]
         for _ in range(workload["spec"]["replicas"]):
-            host = network.add(*names)
-            process = host.start("rowcall-server", *relocate(container["args"], mounts))
-            pods.append((host, container, process))
+            pods.append((network.add(*names), container, relocate(container["args"], mounts)))
     assert len(pods) == 4 + secure
 
-    for host, container, process in pods:
+    # All have their names first, which the chart ensures by delaying the readiness probe.
+    processes = [host.start("rowcall-server", *arguments) for host, _, arguments in pods]
+    for (host, container, _), process in zip(pods, processes, strict=True):
         for kind in ("livenessProbe", "readinessProbe"):
             probe = container[kind]["grpc"]
             argv = ["rowcall", "health", f"--target={host.address}:{probe['port']}"]
