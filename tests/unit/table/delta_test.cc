@@ -190,6 +190,8 @@ TEST_P(DeltaTest, ReadersAreUndisturbedByDeltasAndFolds) {
   const auto read = [&](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       std::unique_lock lock(mutex);
+      // The copy outlives the lock.
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
       const Version version = held[reads % held.size()];
       lock.unlock();
       Check(version);
