@@ -1,6 +1,7 @@
 #include "client/wire/message.h"
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <utility>
 
@@ -21,10 +22,19 @@ constexpr size_t kLeastBorrowed = 1024;
 uint32_t LengthDelimitedTag(int number) { return number << 3 | 2; }
 
 grpc::Slice Borrow(Piece bytes, std::shared_ptr<const void> owner) {
-  using Owner = std::shared_ptr<const void>;
-  return {const_cast<std::byte*>(bytes.data()), bytes.size(),
-          [](void* held) { delete static_cast<Owner*>(held); },
-          new Owner(std::move(owner))};
+  // Any of gRPC's threads may end the loan. The flag shows ThreadSanitizer,
+  // which cannot see into gRPC, that this comes after it was made.
+  struct Loan {
+    std::shared_ptr<const void> owner;
+    std::atomic<bool> made = false;
+  };
+  auto* loan = new Loan{std::move(owner)};
+  loan->made.store(true, std::memory_order_release);
+  const auto end = [](void* held) {
+    static_cast<Loan*>(held)->made.load(std::memory_order_acquire);
+    delete static_cast<Loan*>(held);
+  };
+  return {const_cast<std::byte*>(bytes.data()), bytes.size(), end, loan};
 }
 
 }  // namespace
