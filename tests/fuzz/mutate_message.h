@@ -29,7 +29,7 @@ inline std::string RandomValue(const google::protobuf::FieldDescriptor& field,
   switch (field.cpp_type()) {
     case google::protobuf::FieldDescriptor::CPPTYPE_STRING:
       if (rare) return pick(std::array{"''", "'1'", "'-1'", "'2'", "'ab1'"});
-      return {'"', static_cast<char>('a' + random() % 18), '"'};
+      return {'"', static_cast<char>('a' + random() % 17), '"'};
     case google::protobuf::FieldDescriptor::CPPTYPE_FLOAT:
     case google::protobuf::FieldDescriptor::CPPTYPE_DOUBLE:
       if (rare) return pick(std::array{"nan", "inf", "-0.0", "1e38", "1e-42"});

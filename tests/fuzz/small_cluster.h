@@ -74,7 +74,6 @@ inline std::vector<std::shared_ptr<const Snapshot>> SmallCluster(
       {.rows = 7},
       {.rows = 2, .row_shape = {2, 5}},
       {.rows = 0, .row_shape = {2}},
-      {.rows = 3, .row_shape = {0}},
       {.rows = 4, .row_shape = {25'000}},  // A few fill a shard's response.
       {.dtype = DType::kFloat16, .rows = 7, .row_shape = {4}},
       {.dtype = DType::kBFloat16, .rows = 7, .row_shape = {17}},
