@@ -1,7 +1,7 @@
 # Build the image from the Dockerfile and push it to a registry of your own.
 image:
   repository: rowcall
-  tag: ""  # The chart's appVersion by default.
+  tag: ""  # The chart's appVersion by default. Quote one such as "1.0" or "007".
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -21,6 +21,7 @@ resources:
 # Give either a volume or an S3 path.
 repository:
   # A volume that every pod can mount, such as `persistentVolumeClaim: {claimName: models}`.
+  # It is mounted read-only, and user 10001 must be able to read its files.
   volume: {}
   subPath: ""
   # Each pod keeps a copy of the whole repository on its node's disk.

@@ -22,6 +22,30 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{/* Helm reads a number in a values file as a float, which has 15 exact digits. */}}
+{{- define "rowcall.image" -}}
+{{- $tag := .Values.image.tag }}
+{{- if kindIs "float64" $tag }}
+{{- if ge $tag 1e15 }}
+{{- fail "image.tag has too many digits for a number; put it in quotes" }}
+{{- end }}
+{{- $tag = int64 $tag }}
+{{- end }}
+{{- .Values.image.repository }}:{{ kindIs "int64" $tag | ternary $tag (default .Chart.AppVersion $tag) }}
+{{- end }}
+
+{{/*
+Takes a volume's source. The kubelet gives every file of a volume to the pod's fsGroup unless the
+source itself is read-only; a read-only mount is not enough. The listed kinds have no such field.
+*/}}
+{{- define "rowcall.readOnlyVolume" -}}
+{{- $volume := deepCopy . }}
+{{- range $source := omit $volume "configMap" "downwardAPI" "emptyDir" "ephemeral" "gitRepo" "hostPath" "image" "photonPersistentDisk" "projected" "secret" "vsphereVolume" }}
+{{- $_ := set $source "readOnly" (dig "readOnly" true $source) }}
+{{- end }}
+{{- toYaml $volume }}
+{{- end }}
+
 {{- define "rowcall.lockedDown" -}}
 securityContext:
   allowPrivilegeEscalation: false

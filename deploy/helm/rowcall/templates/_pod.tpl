@@ -54,13 +54,13 @@ spec:
   {{- end }}
   containers:
     - name: server
-      image: "{{ $values.image.repository }}:{{ $values.image.tag | default .root.Chart.AppVersion }}"
+      image: {{ include "rowcall.image" .root | quote }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
       args:
         - --listen=0.0.0.0:7400
         - --metrics-listen=0.0.0.0:7401
         - --peers={{ include "rowcall.peers" .root }}:7400
-        - --drain-time={{ $values.drainSeconds }}s
+        - --drain-time={{ int64 $values.drainSeconds }}s
         - --log-format={{ $values.logFormat }}
         {{- if $isShard }}
         - --repository=/data
@@ -134,7 +134,7 @@ spec:
         name: {{ include "rowcall.name" .root }}-sync
     {{- else if $isShard }}
     - name: repository
-      {{- toYaml $values.repository.volume | nindent 6 }}
+      {{- include "rowcall.readOnlyVolume" $values.repository.volume | nindent 6 }}
     {{- end }}
     {{- range $kind := list "tls" "token" }}
     {{- with (get $values $kind).secretName }}
@@ -153,7 +153,7 @@ command:
   - {{ print ":s3:" (trimPrefix "s3://" .s3.path) | quote }}
   - /data
   {{- if .repeat }}
-  - {{ quote .s3.intervalSeconds }}
+  - {{ int64 .s3.intervalSeconds | quote }}
   {{- end }}
 env:
   - {name: RCLONE_CONFIG, value: /dev/null}

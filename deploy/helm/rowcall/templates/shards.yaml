@@ -13,9 +13,20 @@
 {{- fail (printf "this release has %s, which cannot change to %s in place; install a second release and switch to it" $installed $layout) }}
 {{- end }}
 
+{{- $ready := dict }}
+{{- if $first }}
+{{- $ready = include "rowcall.readyPods" . | fromJson }}
+{{- end }}
 {{- range $shard := until (int .Values.shards) }}
 {{- $name := printf "%s-shard-%d" (include "rowcall.name" $) $shard }}
 {{- $selector := printf "%s\napp.kubernetes.io/component: shard\nrowcall/shard: \"%d\"" (include "rowcall.selector" $) $shard }}
+{{- $pod := include "rowcall.pod" (dict "root" $ "selector" $selector "resources" $.Values.resources "shard" $shard) }}
+{{- /* An upgrade that leaves this as it is stops no pod. */}}
+{{- $checksum := print $pod (int $.Values.replicas) | sha256sum }}
+{{- $set := lookup "apps/v1" "StatefulSet" $.Release.Namespace $name }}
+{{- if and $set (ne $checksum (dig "metadata" "annotations" "rowcall/checksum" "" $set)) }}
+{{- include "rowcall.keepLastReplica" (dict "installed" $set "replicas" $.Values.replicas "ready" $ready) }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -24,15 +35,17 @@ metadata:
   labels: {{- include "rowcall.labels" $ | nindent 4 }}
   annotations:
     rowcall/layout: {{ quote $layout }}
+    rowcall/checksum: {{ quote $checksum }}
 spec:
   serviceName: {{ include "rowcall.name" $ }}-peers
   replicas: {{ $.Values.replicas }}
-  # Servers agree on a version before they are ready, so none may wait for another to be.
+  # A replica that cannot start must not keep the others from starting. Kubernetes refuses to change
+  # this field of an installed release.
   podManagementPolicy: Parallel
   selector:
     matchLabels: {{- $selector | nindent 6 }}
   template:
-    {{- include "rowcall.pod" (dict "root" $ "selector" $selector "resources" $.Values.resources "shard" $shard) | nindent 4 }}
+    {{- $pod | nindent 4 }}
 ---
 {{ include "rowcall.disruptionBudget" (dict "root" $ "name" $name "selector" $selector) }}
 {{- end }}
