@@ -1,55 +1,223 @@
 #!/bin/sh
 # Usage: sync.sh FROM TO [SECONDS]
 #
-# Makes TO a copy of the repository FROM, once or every SECONDS. Each is a folder or an rclone
-# remote. A version's manifest arrives after its files and leaves before them, so that a server
-# which reads TO never sees half a version. TO must be empty, or an earlier copy of FROM.
+# Copies the repository FROM to TO, once or every SECONDS. Each is a folder or an rclone remote. TO
+# must be empty or a copy of the same repository. Of TO's files, it deletes only those that
+# `rowcall prune` can have deleted from FROM. A version's manifest arrives after its files and leaves
+# before them, so that a server which reads TO never sees half a version.
+#
+# The chart runs it in rclone's image, which has only BusyBox besides. The files in $work are lists,
+# whose lines start with a path such as MODEL/NUMBER/NAME.
 set -u
+if [ $# -lt 2 ] || [ $# -gt 3 ]; then
+  echo "usage: $0 FROM TO [SECONDS]" >&2
+  exit 2
+fi
 from=$1
 to=$2
 work=$(mktemp -d) || exit
 trap 'rm -rf "$work"' EXIT
 trap exit INT TERM
 
-list_manifests() {
-  rclone lsf --recursive --files-only --fast-list --exclude '.*' --exclude '.*/**' \
-    --exclude '*.partial' "$1" >"$work/all" || return
-  grep '/manifest\.json$' "$work/all" >"$2" || true
+export LC_ALL=C
+# Otherwise rclone tries to create the bucket, which takes a permission of its own.
+export RCLONE_S3_NO_CHECK_BUCKET="${RCLONE_S3_NO_CHECK_BUCKET:-true}"
+# A model's folder may be a link to another volume.
+export RCLONE_COPY_LINKS=true
+
+tab=$(printf '\t')
+in_version='^[^/]+/[1-9][0-9]*/'
+# The files that make a numbered folder count.
+mark="$in_version(manifest[.]json|dropped)($tab|\$)"
+
+# list PLACE LIST: each file's path, size and time of writing.
+list() {
+  rclone lsf --recursive --files-only --fast-list --use-server-modtime --format pst \
+    --separator "$tab" --exclude '.*' --exclude '.*/**' --exclude '*.partial' "$1" >"$2"
 }
 
-# Writes the lines of $1 that $2 lacks to $3, and fails if there are none.
-difference() {
-  sort "$1" "$2" "$2" | uniq -u >"$3"
-  [ -s "$3" ]
+# on_files LIST COMMAND ARGUMENT...: runs rclone on the listed paths, if there are any.
+on_files() {
+  [ ! -s "$1" ] || rclone --files-from-raw "$@"
 }
 
-sync_once() {
-  # Listed first: a version that is published from now on waits for the next round.
-  list_manifests "$from" "$work/wanted" || return
-  if ! grep -qx repository.json "$work/all"; then
+# fetch LIST PLACE FOLDER
+fetch() {
+  rm -rf "$3" && mkdir "$3" && on_files "$1" copy "$2" "$3"
+}
+
+# These three take a list, and filter their input by it.
+among() {
+  awk 'FILENAME == ARGV[1] { listed[$0]; next } $0 in listed' "$1" -
+}
+
+except() {
+  awk 'FILENAME == ARGV[1] { listed[$0]; next } !($0 in listed)' "$1" -
+}
+
+of_models() {
+  awk -F "[/$tab]" 'FILENAME == ARGV[1] { listed[$0]; next } $1 in listed' "$1" -
+}
+
+check_identity() {
+  if ! grep -q "^repository[.]json$tab" "$work/early"; then
     echo "$0: $from is not a repository, so $to is left as it is" >&2
     return 1
   fi
-  rclone mkdir "$to" && list_manifests "$to" "$work/present" || return
+  rclone mkdir "$to" && list "$to" "$work/present" || return
   # This file holds the repository's UUID. It goes first, so that a copy cut short can go on.
-  echo repository.json >"$work/identity"
-  if [ ! -s "$work/all" ]; then
-    rclone copy --files-from-raw "$work/identity" "$from" "$to" || return
-  elif ! rclone check --quiet --download --files-from-raw "$work/identity" "$from" "$to"; then
+  echo repository.json >"$work/files"
+  if [ ! -s "$work/present" ]; then
+    on_files "$work/files" copy "$from" "$to"
+  elif ! on_files "$work/files" check --quiet --download "$from" "$to"; then
     echo "$0: $to holds something other than a copy of $from, so it is left as it is" >&2
     return 1
   fi
-  if difference "$work/present" "$work/wanted" "$work/pruned"; then
-    rclone delete --files-from-raw "$work/pruned" "$to" || return
-  fi
-  # Published files never change, so their sizes are enough to compare.
-  rclone sync --size-only --fast-list \
-    --exclude manifest.json --exclude '.*' --exclude '.*/**' "$from" "$to" || return
-  if difference "$work/wanted" "$work/present" "$work/new"; then
-    rclone copy --files-from-raw "$work/new" "$from" "$to"
-  fi
 }
 
+# Prints PATH:SEAL for each sealed file in a folder.
+seals() {
+  (cd "$1" && grep -raoE -m1 '^[{]"checksum":"[0-9a-f]{16}",' .) | cut -c3-
+}
+
+# Prints the files that show FROM and TO to have given one number to different versions. A damaged
+# file has its original's seal or none, so it is no conflict. Lists in $work/protected the files of
+# TO that have a seal which FROM's lack.
+find_conflicts() {
+  grep -E "${in_version}[^/]+[.]json\$" "$work/changed" | among "$work/to" >"$work/files"
+  fetch "$work/files" "$from" "$work/ours" && fetch "$work/files" "$to" "$work/theirs" || return
+  seals "$work/ours" >"$work/seals"
+  seals "$work/theirs" | except "$work/seals" | cut -d: -f1 >"$work/protected"
+  cut -d: -f1 "$work/seals" | among "$work/protected"
+  # One has published where the other has dropped the model.
+  grep -E "$mark" "$work/from" | sed 's,/dropped$,/manifest.json,; t; s,/manifest.json$,/dropped,' |
+    among "$work/to"
+}
+
+# Prints the models of FROM that TO has a later version of.
+find_outdated() {
+  awk -F/ -v mark="$mark" '
+    $0 !~ mark { next }
+    FILENAME == ARGV[1] { if ($2 > ours[$1] + 0) ours[$1] = $2 + 0; next }
+    $1 in ours && $2 > ours[$1] { print $1 }' "$work/from" "$work/to" | sort -u
+}
+
+# Prints the files of $work/gone that `rowcall prune` could delete, going by TO's JSON files
+# in $work/json. It deletes only below a whole version or a drop, and nothing that a remaining
+# manifest leads to. Whatever else FROM lacks, it has lost or never had.
+find_pruned() {
+  awk -F/ -v mark="$mark" -v json="$work/json" '
+    # The text of a file, cut down so that each innermost object names a file that it needs.
+    function read(path,    line, text) {
+      while ((getline line <(json "/" path)) > 0) text = text line
+      close(json "/" path)
+      gsub(/\\.|[ \t\r]/, "", text)
+      gsub(/"metadata":[{]("[^"]*":"[^"]*",?)*[}]|"replaces":[{][^}]*[}]/, "", text)
+      gsub(/"tensors":[{]("[^"]*":[{][^}]*[}],?)*[}]/, "", text)
+      return text
+    }
+    function field(object, name) {
+      if (!match(object, "\"" name "\":\"?[^\",}]+")) return ""
+      object = substr(object, RSTART + length(name) + 3, RLENGTH - length(name) - 3)
+      sub(/"/, "", object)
+      return object
+    }
+    function follow(model, number, name,    text, count, objects, i, object, version, path) {
+      text = read(model "/" number "/" name)
+      if (text !~ /^[{]"checksum":.*[}]$/) unreadable[model]
+      count = split(text, objects, "{")
+      for (i = 3; i <= count; i++) {
+        object = substr(objects[i], 1, index(objects[i], "}"))
+        if ((name = field(object, "name")) == "") continue
+        if ((version = field(object, "version")) + 0 == 0) version = number
+        path = model "/" version "/" name
+        if (!(path in needed) && field(object, "checksum") != "") queue[++queued] = path
+        needed[path]
+      }
+    }
+    FILENAME == ARGV[1] { gone[$0]; models[$1]; next }
+    $1 in models && $0 ~ mark {
+      if ($3 != "dropped") manifests[$0]
+      if ($0 in gone || $2 <= cutoff[$1] + 0) next
+      if ($3 == "dropped" || field(read($0), "kind") !~ /^(delta)?$/) cutoff[$1] = $2 + 0
+    }
+    END {
+      for (path in manifests) {
+        split(path, parts, "/")
+        if (!(path in gone) || parts[2] >= cutoff[parts[1]] + 0) queue[++queued] = path
+      }
+      for (done = 1; done <= queued; done++) {
+        split(queue[done], parts, "/")
+        follow(parts[1], parts[2], parts[3])
+      }
+      for (path in gone) {
+        split(path, parts, "/")
+        if (path in needed || parts[1] in unreadable) continue
+        if (parts[2] < cutoff[parts[1]] + 0) print path
+      }
+    }' "$work/gone" "$work/both"
+}
+
+# Manifests and drops go last.
+copy_changed() {
+  except "$work/protected" <"$work/changed" | of_models "$work/synced" >"$work/copies"
+  grep -vE "$mark" "$work/copies" >"$work/files"
+  on_files "$work/files" copy --checksum "$from" "$to" || return
+  grep -E "$mark" "$work/copies" >"$work/files"
+  on_files "$work/files" copy --checksum "$from" "$to"
+}
+
+delete_pruned() {
+  except "$work/from" <"$work/to" | grep -E "${in_version}[^/]+\$" |
+    of_models "$work/synced" >"$work/gone"
+  [ -s "$work/gone" ] || return 0
+  cut -d/ -f1 "$work/gone" >"$work/models"
+  sort -u "$work/from" "$work/to" >"$work/both"
+  grep '[.]json$' "$work/both" | of_models "$work/models" >"$work/files"
+  fetch "$work/files" "$to" "$work/json" && find_pruned >"$work/pruned" || return
+  except "$work/pruned" <"$work/gone" | while read -r path; do
+    echo "$0: $from lacks $path but does not seem to have pruned it, so $to keeps it" >&2
+  done
+  grep '/manifest[.]json$' "$work/pruned" >"$work/files"
+  on_files "$work/files" delete "$to" || return
+  grep -v '/manifest[.]json$' "$work/pruned" >"$work/files"
+  on_files "$work/files" delete "$to" || return
+  sed 's,^,/,; s,[^/]*$,**,' "$work/pruned" | sort -u >"$work/folders"
+  [ ! -s "$work/folders" ] || rclone rmdirs --leave-root --include-from "$work/folders" "$to"
+}
+
+sync_once() {
+  # A listing takes time, so only a later one is sure to have the files of the versions in this one.
+  list "$from" "$work/early" && check_identity && list "$from" "$work/late" || return
+  { grep -E "$mark" "$work/early"; grep -vE "$mark" "$work/late"; } | sort >"$work/wanted" &&
+    cut -f1 "$work/wanted" >"$work/from" || return
+  cut -f1 "$work/present" >"$work/to"
+  # Comparing contents reads the files, so later rounds do it only for those written since.
+  cut -f1,2 "$work/present" >"$work/sizes"
+  {
+    except "$work/compared" <"$work/wanted"
+    cut -f1,2 "$work/wanted" | except "$work/sizes"
+  } | cut -f1 | sort -u >"$work/changed"
+
+  find_conflicts >"$work/conflicts" || return
+  sort -t/ -u -k1,1 "$work/conflicts" | while IFS=/ read -r model number _; do
+    echo "$0: $from and $to differ on version $number of $model, so that model is left as it is;" \
+      "copy $to to a new folder, and publish there" >&2
+  done
+  find_outdated >"$work/outdated"
+  while read -r model; do
+    echo "$0: $to has a later version of $model than $from, so that model is left as it is" >&2
+  done <"$work/outdated"
+  # A model that only TO has is somebody else's.
+  cut -d/ -f1 "$work/conflicts" "$work/outdated" >"$work/skipped"
+  cut -d/ -f1 "$work/from" | except "$work/skipped" >"$work/synced"
+
+  copy_changed || return
+  of_models "$work/synced" <"$work/wanted" >"$work/compared"
+  delete_pruned && [ ! -s "$work/conflicts" ]
+}
+
+: >"$work/compared"
 if [ $# -lt 3 ]; then
   sync_once
   exit

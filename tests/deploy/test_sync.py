@@ -1,0 +1,242 @@
+"""The script that copies a repository to and from S3, with the real rclone."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+from chart import CHART, S3, of_kind, render
+from harness import ROOT, rowcall, run, wait_for
+from hosts import Host, needs, needs_namespaces, relocate
+
+pytestmark = needs("rclone")
+SYNC = CHART / "files/sync.sh"
+ROWS = np.arange(20, dtype=np.float32).reshape(10, 2)
+
+
+def contents(folder):
+    paths = [path for path in folder.rglob("[!.]*") if path.is_file()]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def flip_last_byte(path):
+    before, data = path.stat(), path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.fixture
+def copies(lab):
+    """Two copies of a repository with one version, and a third that stands for the bucket."""
+    first, second, bucket = (lab.directory / name for name in ("first", "second", "bucket"))
+    rowcall("publish", first, *lab.table("items", ROWS))
+    return first, shutil.copytree(first, second), shutil.copytree(first, bucket)
+
+
+@pytest.fixture
+def history(lab):
+    """Two copies of a repository with every kind of version, table and file."""
+    fixture = ROOT / "tests/cluster/fixtures/format-1"
+    return [shutil.copytree(fixture, lab.directory / name) for name in ("source", "target")]
+
+
+@needs("helm")
+@needs_namespaces
+def test_the_sidecar_follows_a_repository_in_s3(lab):
+    host, folder = Host(lab), lab.directory
+    keys = {"AWS_ACCESS_KEY_ID": "test-key-id", "AWS_SECRET_ACCESS_KEY": "test-secret-key"}
+    (folder / "s3/bucket").mkdir(parents=True)
+    s3 = host.start(
+        "rclone",
+        "serve",
+        "s3",
+        folder / "s3",
+        "-vv",
+        "--addr=127.0.0.1:9000",
+        "--auth-key",
+        ",".join(keys.values()),
+    )
+    s3.wait_for(lambda: "127.0.0.1:9000" in s3.log(), "its port")
+
+    settings = {"provider": "Rclone", "endpoint": "http://127.0.0.1:9000", "intervalSeconds": 1}
+    objects = render(S3, "shards=1", *(f"repository.s3.{k}={v}" for k, v in settings.items()))
+    pod = of_kind(objects, "StatefulSet")[0]["spec"]["template"]["spec"]
+    (first_sync,), (_, sidecar) = pod["initContainers"], pod["containers"]
+    mounts = {mount["mountPath"]: folder / mount["name"] for mount in sidecar["volumeMounts"]}
+    for path in mounts.values():
+        path.mkdir()
+    for name, text in of_kind(objects, "ConfigMap")[0]["data"].items():
+        (folder / "scripts" / name).write_text(text)
+    env = {
+        item["name"]: keys[item["valueFrom"]["secretKeyRef"]["key"]]
+        if "valueFrom" in item
+        else item["value"]
+        for item in sidecar["env"]
+    }
+    assert "RCLONE_S3_ENV_AUTH" not in env
+
+    source, copy = folder / "source", mounts["/data"]
+
+    def upload(*command):
+        rowcall(command[0], source, *command[1:])
+        host.run(SYNC, source, ":s3:bucket/repo", env=env)
+
+    upload("publish", *lab.table("items", ROWS))
+    host.run(*relocate(first_sync["command"], mounts), env=env)
+    server = lab.server("--repository", copy)
+    assert (server.api.lookup("items", [3]) == ROWS[3]).all()
+
+    syncing = host.start(*relocate(sidecar["command"], mounts), env=env)
+    upload("publish", *lab.table("items", -ROWS))
+    wait_for(lambda: (server.api.lookup("items", [3]) == -ROWS[3]).all(), "the new version")
+    assert "refus" not in server.log()
+    arrived = {path.name: path.stat().st_ctime_ns for path in (copy / "default/2").iterdir()}
+    assert max(arrived, key=arrived.get) == "manifest.json"
+
+    upload("prune", "--keep=1")
+    wait_for(lambda: not (copy / "default/1").exists(), "the pruned version to go")
+
+    # A file that is written again with the same size reaches the running sidecar.
+    part = source / "default/2/items.0.safetensors"
+    rowcall("verify", copy)
+    flip_last_byte(part)
+    # Unlike S3, this server lists a file with the time that its uploader gave.
+    os.utime(part, (0, part.stat().st_mtime + 60))
+    host.run(SYNC, source, ":s3:bucket/repo", env=env)
+    wait_for(lambda: (copy / part.relative_to(source)).read_bytes() == part.read_bytes(), "it")
+    assert "CREATE BUCKET" not in s3.log()
+
+    # A source that has vanished is not copied.
+    shutil.rmtree(source)
+    source.mkdir()
+    assert "not a repository" in host.run(SYNC, source, copy, status=1).stderr
+    assert (copy / "default/2/manifest.json").exists()
+    syncing.stop()
+
+
+@pytest.mark.parametrize("other", ["repository", "files"])
+def test_the_sync_script_overwrites_only_its_own_copy(lab, other):
+    source, target = lab.directory / "source", lab.directory / "target"
+    rowcall("publish", source, *lab.table("items", ROWS))
+    if other == "repository":
+        for _ in range(2):
+            rowcall("publish", target, *lab.table("items", -ROWS))
+    else:
+        target.mkdir()
+        (target / "notes.txt").write_text("mine")
+
+    before = contents(target)
+    assert "other than a copy" in run(SYNC, source, target, status=1).stderr
+    assert contents(target) == before
+
+
+def test_two_copies_can_publish_different_models(lab, copies):
+    first, second, bucket = copies
+    for copy in (first, second):
+        rowcall("publish", copy, "--model", copy.name, *lab.table("items", ROWS))
+    for copy in (first, second, first):
+        run(SYNC, copy, bucket)
+    assert contents(bucket) == contents(first) | contents(second)
+
+
+def test_an_outdated_copy_neither_deletes_nor_brings_back(lab, copies):
+    first, second, bucket = copies
+    rowcall("publish", first, *lab.table("items", -ROWS))
+    rowcall("prune", first, "--keep=1")
+    run(SYNC, first, bucket)
+    assert "a later version of default" in run(SYNC, second, bucket).stderr
+    assert contents(bucket) == contents(first)
+
+
+@pytest.mark.parametrize("command", ["publish", "drop"])
+def test_two_versions_with_one_number_are_not_mixed(lab, copies, command):
+    first, second, bucket = copies
+    rowcall("publish", first, *lab.table("items", -ROWS))
+    run(SYNC, first, bucket)
+    rowcall(command, second, *(lab.table("items", 2 * ROWS) if command == "publish" else []))
+    rowcall("prune", second, "--keep=1")
+    rowcall("publish", second, "--model=other", *lab.table("items", ROWS))
+    assert "differ on version 2 of default" in run(SYNC, second, bucket, status=1).stderr
+    assert contents(bucket / "default") == contents(first / "default")
+    assert contents(bucket / "other") == contents(second / "other")
+
+
+def test_what_is_pruned_is_deleted(lab, history):
+    source, target = history
+    # Metadata that looks like the fields which the script reads.
+    metadata = ["--metadata=kind=delta", '--metadata=x=\\"}{"version":1,"name":"y"}']
+    publish = ["publish", *metadata, *lab.table("items", ROWS)]
+    for command in (publish, ["compact"], ["drop"], publish):
+        before = contents(source)
+        rowcall(command[0], source, *command[1:])
+        rowcall("prune", source, "--keep=1")
+        assert before.keys() - contents(source).keys()
+        assert "lacks" not in run(SYNC, source, target).stderr
+        assert contents(target) == contents(source)
+
+
+@pytest.mark.parametrize(
+    "lost",
+    [
+        "default/1/*.safetensors",  # Later versions need them.
+        "default/[1-7]/*",
+        "default/8/*",
+        "*/*/manifest.json",  # As after a copy that was cut short.
+        "*/*/*",
+    ],
+)
+def test_what_is_lost_is_not_deleted(history, lost):
+    source, target = history
+    rowcall("prune", source, "--keep=1")
+    kept = contents(source)
+    for path in source.glob(lost):
+        path.unlink()
+    assert contents(source) != kept
+    run(SYNC, source, target)
+    assert contents(target).items() >= kept.items()
+
+
+def test_a_version_that_only_deltas_follow_is_not_deleted(lab, copies):
+    source, _, target = copies
+    np.save(lab.directory / "ids.npy", np.arange(10))
+    keys = f"--keys=items={lab.directory}/ids.npy"
+    rowcall("publish", source, "--delta", *lab.table("items", -ROWS), keys)
+    whole = contents(source)
+    (source / "default/1/manifest.json").unlink()
+    assert "lacks default/1/manifest.json" in run(SYNC, source, target).stderr
+    assert contents(target) == whole
+
+
+def test_damaged_files_are_repaired(copies):
+    source, _, target = copies
+    for path in (target / "default/1").iterdir():
+        flip_last_byte(path)
+    run(SYNC, source, target)
+    assert contents(target) == contents(source)
+
+
+def test_an_emptied_manifest_is_not_copied_and_holds_up_no_later_version(lab, copies):
+    source, _, target = copies
+    rowcall("publish", source, *lab.table("items", -ROWS))
+    whole = contents(source)
+    (source / "default/1/manifest.json").write_text("")
+    run(SYNC, source, target)
+    assert contents(target) == whole
+
+
+@pytest.mark.parametrize("linked", ["first", "bucket"])
+def test_a_models_folder_can_be_a_link(lab, copies, linked):
+    source, _, target = copies
+    link, volume = lab.directory / linked / "default", lab.directory / "volume"
+    link.symlink_to(link.rename(volume))
+    rowcall("publish", source, *lab.table("items", -ROWS))
+    rowcall("prune", source, "--keep=1")
+    run(SYNC, source, target)
+    assert link.is_symlink()
+    expected = contents(source / "default")
+    assert contents(target / "default") == expected
+
+    if linked == "first":  # Its volume is not mounted.
+        shutil.rmtree(volume)
+        run(SYNC, source, target, status=None)
+        assert contents(target / "default") == expected
