@@ -1,31 +1,54 @@
-# Each job is one cluster. docs/operations.md says what to do about each alert.
+# docs/operations.md says what to do about each alert.
+#
+# A cluster is one Helm release in one namespace of one job, because the usual configuration for
+# Kubernetes scrapes every pod as the same job. It has either name for the namespace's label.
+# Elsewhere these labels are absent, and each job is one cluster.
 groups:
   - name: rowcall
     rules:
       - alert: RowcallClusterDown
         expr: |
-          max by (job) (last_over_time(rowcall_ready[1h]))
-          unless max by (job) (rowcall_ready) == 1
+          max by (job, namespace, kubernetes_namespace, app_kubernetes_io_instance)
+            (last_over_time(rowcall_ready[1h]))
+          unless max by (job, namespace, kubernetes_namespace, app_kubernetes_io_instance)
+            (rowcall_ready) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "No server of {{ $labels.job }} is ready."
+          summary: >-
+            No server of {{ $labels.job }}
+            {{- with or $labels.namespace $labels.kubernetes_namespace }}/{{ . }}{{ end }}
+            {{- with $labels.app_kubernetes_io_instance }}/{{ . }}{{ end }}
+            is ready.
 
       - alert: RowcallShardDown
-        expr: max by (job, shard) (rowcall_ready_replicas) == 0
+        expr: |
+          max by (job, namespace, kubernetes_namespace, app_kubernetes_io_instance, shard)
+            (rowcall_ready_replicas) == 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Shard {{ $labels.shard }} of {{ $labels.job }} has no ready server."
+          summary: >-
+            Shard {{ $labels.shard }} of {{ $labels.job }}
+            {{- with or $labels.namespace $labels.kubernetes_namespace }}/{{ . }}{{ end }}
+            {{- with $labels.app_kubernetes_io_instance }}/{{ . }}{{ end }}
+            has no ready server.
 
       - alert: RowcallReplicaLost
         expr: |
-          0 < max by (job, shard) (rowcall_ready_replicas)
-            < on (job) group_left max by (job) (max_over_time(rowcall_ready_replicas[1h]))
+          0 < max by (job, namespace, kubernetes_namespace, app_kubernetes_io_instance, shard)
+            (rowcall_ready_replicas)
+            < on (job, namespace, kubernetes_namespace, app_kubernetes_io_instance) group_left
+            max by (job, namespace, kubernetes_namespace, app_kubernetes_io_instance)
+              (max_over_time(rowcall_ready_replicas[1h]))
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Shard {{ $labels.shard }} of {{ $labels.job }} has lost a replica."
+          summary: >-
+            Shard {{ $labels.shard }} of {{ $labels.job }}
+            {{- with or $labels.namespace $labels.kubernetes_namespace }}/{{ . }}{{ end }}
+            {{- with $labels.app_kubernetes_io_instance }}/{{ . }}{{ end }}
+            has lost a replica.
 
       - alert: RowcallServerNotReady
         expr: rowcall_ready == 0
@@ -36,8 +59,10 @@ groups:
 
       - alert: RowcallErrors
         expr: |
-          sum by (job, api) (rate(rowcall_requests_total{code=~"UNAVAILABLE|DEADLINE_EXCEEDED|INTERNAL|UNKNOWN|DATA_LOSS"}[5m]))
-            / sum by (job, api) (rate(rowcall_requests_total[5m])) > 0.01
+          sum by (job, namespace, kubernetes_namespace, app_kubernetes_io_instance, api)
+            (rate(rowcall_requests_total{code=~"UNAVAILABLE|DEADLINE_EXCEEDED|INTERNAL|UNKNOWN|DATA_LOSS"}[5m]))
+            / sum by (job, namespace, kubernetes_namespace, app_kubernetes_io_instance, api)
+              (rate(rowcall_requests_total[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -46,7 +71,8 @@ groups:
       - alert: RowcallSlow
         expr: |
           histogram_quantile(0.99,
-            sum by (job, api, le) (rate(rowcall_request_duration_seconds_bucket[5m]))) > 0.05
+            sum by (job, namespace, kubernetes_namespace, app_kubernetes_io_instance, api, le)
+              (rate(rowcall_request_duration_seconds_bucket[5m]))) > 0.05
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -61,8 +87,10 @@ groups:
 
       - alert: RowcallMissingIds
         expr: |
-          sum by (job, model, table) (rate(rowcall_missing_ids_total[5m]))
-            / sum by (job, model, table) (rate(rowcall_ids_total[5m])) > 0.2
+          sum by (job, namespace, kubernetes_namespace, app_kubernetes_io_instance, model, table)
+            (rate(rowcall_missing_ids_total[5m]))
+            / sum by (job, namespace, kubernetes_namespace, app_kubernetes_io_instance, model, table)
+              (rate(rowcall_ids_total[5m])) > 0.2
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -76,7 +104,9 @@ groups:
           summary: "{{ $labels.instance }} cannot load a new version of {{ $labels.model }}."
 
       - alert: RowcallVersionStale
-        expr: time() - max by (job, model) (rowcall_version_published_timestamp_seconds) > 48 * 3600
+        expr: |
+          time() - max by (job, namespace, kubernetes_namespace, app_kubernetes_io_instance, model)
+            (rowcall_version_published_timestamp_seconds) > 48 * 3600
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -1,4 +1,4 @@
-# For the Compose cluster. The alerts and the dashboard take each job to be one cluster.
+# For the Compose cluster. Give each further cluster a job of its own.
 global:
   scrape_interval: 10s
   evaluation_interval: 10s

@@ -7,18 +7,40 @@ import urllib.parse
 import urllib.request
 
 import numpy as np
+import pytest
 import yaml
 from harness import ROOT, fails, rowcall, run
 from hosts import needs
 
 MONITORING = ROOT / "deploy/monitoring"
+ALERT_TESTS = ROOT / "tests/deploy/alerts_test.yml"
 RULES = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]
 
 
 @needs("promtool")
 def test_alerts_fire_when_they_should():
     run("promtool", "check", "config", MONITORING / "prometheus.yml")
-    run("promtool", "test", "rules", ROOT / "tests/deploy/alerts_test.yml")
+    run("promtool", "test", "rules", ALERT_TESTS)
+
+
+@needs("promtool")
+@pytest.mark.parametrize(
+    "label", ["app_kubernetes_io_instance", "namespace", "kubernetes_namespace"]
+)
+def test_a_healthy_release_hides_no_alert_of_another_in_its_job(tmp_path, label):
+    """Runs the same cases with "good" and "bad" in one job, and told apart only by `label`."""
+    suite = yaml.load(ALERT_TESTS.read_text(), yaml.BaseLoader)  # "0x60" is no number.
+    suite["rule_files"] = [str(MONITORING / "alerts.yml")]
+    for case in suite["tests"]:
+        for series in case["input_series"]:
+            series["series"] = series["series"].replace("job=", f'job="pods", {label}=')
+        for check in case["alert_rule_test"]:
+            for alert in check["exp_alerts"]:
+                alert["exp_labels"] |= {"job": "pods", label: "bad"}
+                texts = alert["exp_annotations"]
+                texts["summary"] = texts["summary"].replace("of bad", "of pods/bad")
+    (tmp_path / "test.yml").write_text(yaml.safe_dump(suite))
+    run("promtool", "test", "rules", tmp_path / "test.yml")
 
 
 def test_every_alert_is_tested_and_explained():
@@ -32,7 +54,10 @@ def test_every_dashboard_query_has_data(lab):
     repository = lab.directory / "repo"
     rowcall("publish", repository, *lab.table("items", np.ones((100, 4), np.float32)))
     cluster = lab.cluster("--repository", repository, shards=2, metrics=True)
-    targets = [{"targets": [server.metrics_address for server in cluster.servers]}]
+    labels = {"namespace": "ml", "app_kubernetes_io_instance": "ranker"}
+    targets = [
+        {"targets": [server.metrics_address for server in cluster.servers], "labels": labels}
+    ]
     config = lab.directory / "prometheus.yml"
     scrape = {"job_name": "models", "scrape_interval": "500ms", "static_configs": targets}
     config.write_text(yaml.safe_dump({"scrape_configs": [scrape]}))
@@ -60,18 +85,26 @@ def test_every_dashboard_query_has_data(lab):
     dashboard = json.loads((MONITORING / "dashboard.json").read_text())
     queries = [target for panel in dashboard["panels"] for target in panel.get("targets", [])]
     assert queries
+    chosen = {"$job": "models", "$namespace": "ml", "$release": "ranker", "$__rate_interval": "1m"}
+
+    def fill(expression, values=chosen):
+        return re.sub(r"\$\w+", lambda variable: values[variable[0]], expression)
+
     for query in queries:
-        expression = query["expr"].replace("$job", "models").replace("$__rate_interval", "1m")
+        expression = fill(query["expr"])
         samples = prometheus.wait_for(lambda e=expression: ask_with_traffic(e), expression)
         assert set(re.findall(r"{{(\w+)}}", query["legendFormat"])) <= set(samples[0]["metric"])
+        for variable in ("$job", "$namespace", "$release"):
+            assert not ask(fill(query["expr"], chosen | {variable: "another"}))
 
-    variable = dashboard["templating"]["list"][1]["query"]
-    metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable).groups()
-    assert {sample["metric"][label] for sample in ask(metric)} == {"models"}
+    for variable in dashboard["templating"]["list"][1:]:
+        series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+        offered = {sample["metric"][label] for sample in ask(fill(series))}
+        assert offered == {chosen[f"${variable['name']}"]}
 
     # The same series, and an alert's own expression, tell of a real loss.
     shard_down = next(rule["expr"] for rule in RULES if rule["alert"] == "RowcallShardDown")
     prometheus.wait_for(lambda: not ask(shard_down), "a whole cluster")
     cluster.server(shard=1).kill()
     (alert,) = prometheus.wait_for(lambda: ask(shard_down), "the alert")
-    assert alert["metric"] == {"job": "models", "shard": "1"}
+    assert alert["metric"] == {"job": "models", "shard": "1", **labels}
