@@ -1,14 +1,18 @@
 """Failover, deadlines, credentials, snapshots and forks."""
 
 import asyncio
+import contextlib
 import pickle
 import shutil
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 import rowcall
-from harness import run, wait_for
+from harness import Proxy, run, wait_for
 
 ROWS = np.arange(12, dtype=np.float32).reshape(6, 2)
 
@@ -99,6 +103,106 @@ def test_deadlines_and_cancellation(lab):
             assert list(await client.lookup("t", 1)) == [2, 3]
 
     asyncio.run(main())
+
+
+def serve_with(lab, lookup, *options):
+    """Starts a gRPC server that answers Lookup with a function, and returns its address."""
+    methods = {"Lookup": grpc.unary_unary_rpc_method_handler(lookup)}
+    handler = grpc.method_handlers_generic_handler("rowcall.v1.EmbeddingService", methods)
+    server = grpc.server(lab.enter(ThreadPoolExecutor(8)), [handler], options=options)
+    address = lab.address()
+    server.add_insecure_port(address)
+    server.start()
+    lab.enter(contextlib.ExitStack()).callback(lambda: server.stop(0).wait())
+    return address
+
+
+def test_cancelling_a_lookup_ends_it_on_the_server(lab):
+    arrived, ended = threading.Event(), threading.Event()
+
+    def never_answer(request, context):
+        context.add_callback(ended.set)
+        arrived.set()
+        ended.wait()
+        return b""
+
+    async def main():
+        async with rowcall.AsyncClient(serve_with(lab, never_answer), timeout=600) as client:
+            lookup = asyncio.create_task(client.lookup("t", 1))
+            assert await asyncio.to_thread(arrived.wait, 60)
+            lookup.cancel()
+            assert await asyncio.to_thread(ended.wait, 60)
+            await asyncio.wait([lookup])
+            assert lookup.cancelled()
+
+    asyncio.run(main())
+
+
+def test_cancelled_lookups_leak_nothing(lab, python):
+    server = lab.server(*lab.table("t", np.zeros((6, 64), np.float32)))
+    script = """
+        import asyncio, gc, os, sys, time
+        import rowcall
+
+        def resident():
+            gc.collect()
+            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+        async def cancel(client, count):
+            for number in range(count):
+                lookup = asyncio.create_task(client.lookup("t", [0] * 500))
+                for _ in range(number % 4):  # Each stage of starting a call.
+                    await asyncio.sleep(0)
+                time.sleep(0.005)  # The reply arrives, and the loop has yet to see it.
+                lookup.cancel()
+                await client.lookup("t", 1)
+
+        async def main():
+            async with rowcall.AsyncClient(sys.argv[1], timeout=60) as client:
+                await cancel(client, 100)
+                before = resident()
+                await cancel(client, 400)
+                print((resident() - before) // 400)
+
+        asyncio.run(main())
+    """
+    result = python("-c", script, server.address)
+    assert int(result.stdout) < 16_000, "bytes kept for each reply of 128,000"
+    assert "Traceback" not in result.stderr
+
+
+def test_a_reply_may_take_longer_to_arrive_than_a_ping_may(lab):
+    rows = np.random.default_rng(0).random((1500, 256), np.float32)
+    server = lab.server(*lab.table("t", rows))
+    proxy = lab.enter(Proxy(lab.address(), server.address))
+    client = lab.enter(rowcall.Client(proxy.address, timeout=120))
+    proxy.budget = 0
+    with ThreadPoolExecutor(1) as pool:
+        lookup = pool.submit(client.lookup, "t", range(len(rows)))
+        while not lookup.done():  # 200 kB/s, so nearly 8 s in all.
+            proxy.budget += 10_000
+            time.sleep(0.05)
+    assert np.array_equal(lookup.result(), rows)
+
+
+def test_no_lookup_fails_when_connections_are_retired_for_their_age(lab):
+    server = lab.server(*lab.table("t", ROWS))
+    channel = lab.enter(grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]))
+    connections = set()
+
+    def forward(request, context):
+        connections.add(context.peer())
+        time.sleep(0.01)
+        return channel.unary_unary("/rowcall.v1.EmbeddingService/Lookup")(request)
+
+    address = serve_with(lab, forward, ("grpc.max_connection_age_ms", 100))
+
+    def call_through_ten_connections(client):
+        while len(connections) < 10:
+            assert answers(client)
+
+    with rowcall.Client(address, timeout=60) as client, ThreadPoolExecutor(4) as pool:
+        list(pool.map(call_through_ten_connections, [client] * 4))
 
 
 def test_a_failed_shard_is_an_error_unless_partial_results_are_asked_for(lab):

@@ -42,6 +42,18 @@ _OPTIONS = (
     ("grpc.http2.max_pings_without_data", 0),
 )
 
+# Keepalive pings are sent only after a silence. But gRPC also pings while a reply is arriving, to
+# size its window and frames, and on a slow link that ping times out behind the reply. So these are
+# fixed instead. A wide window costs no memory, as a reply is held whole anyway, and a server's
+# --write-timeout does not cancel a reply that fits in it.
+_FIXED_WINDOW = (
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 64 << 20),
+    ("grpc.http2.max_frame_size", 4 << 20),
+)
+# Earlier releases ignore the size and keep 64 KiB, which would slow every larger reply.
+_CAN_FIX_WINDOW = tuple(map(int, grpc.__version__.split(".")[:2])) >= (1, 74)
+
 
 class ShardDownError(UnavailableError):
     """The server has tried every replica of a shard, so another server would do no better."""
@@ -120,10 +132,14 @@ class Channels:
 
     async def call_async(self, call: Call) -> bytes:
         link = self._link(call.address, grpc.aio, asyncio.get_running_loop())
+        rpc = link.methods[call.method](call.message, timeout=call.timeout, metadata=link.metadata)
         try:
-            reply: bytes = await link.methods[call.method](
-                call.message, timeout=call.timeout, metadata=link.metadata
-            )
+            reply: bytes = await asyncio.shield(rpc)
+        except asyncio.CancelledError:
+            # grpc.aio frees a reply only if its own task sees the call end, and an unshielded
+            # await and rpc.cancel() both cancel that task. This ends only the call.
+            rpc._cython_call.cancel("cancelled by the caller")
+            raise
         except grpc.RpcError as error:
             raise link.note(_translate(error)) from None
         link.failing_since = None
@@ -151,6 +167,8 @@ class Channels:
         process.started_grpc = True
         metadata = _credentials.call_metadata(self._credentials)
         options: list[tuple[str, int | str]] = list(_OPTIONS)
+        if _CAN_FIX_WINDOW:
+            options += _FIXED_WINDOW
         if name := self._credentials.tls_server_name:
             options.append(("grpc.ssl_target_name_override", name))
         # With a scheme, a host called "unix" or "dns" is still a host.
