@@ -93,6 +93,10 @@ def _rows(name: str, value: Any) -> Array:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.nn.Embedding | torch.nn.EmbeddingBag):
         value = value.weight
+    if _arrays.is_torch(value) and value.is_meta:
+        raise InvalidArgumentError(
+            f'table "{name}" is on the meta device and so has no values; load the weights first'
+        )
     if not (hasattr(value, "__array__") or isinstance(value, list | tuple)):
         raise TypeError(
             f'table "{name}" must be an array, a tensor or rowcall.Keyed(keys, rows), not '

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._errors import InvalidArgumentError, NotFoundError
@@ -31,6 +32,14 @@ def reading(problem: str, *, quote: bool = True) -> Iterator[None]:
     except Exception as error:
         said = f" ({type(error).__name__}: {str(error).strip()[:300]})" if quote else ""
         raise InvalidArgumentError(problem + said) from error
+
+
+def warn_of_unsafe_reader(path: Path, package: str, version: str) -> None:
+    warnings.warn(
+        f"{package} {version} has known flaws by which a crafted file can run code or read other "
+        f"files; unless you trust {path}, run: pip install --upgrade {package}",
+        stacklevel=5,
+    )
 
 
 class Entry(NamedTuple):
@@ -81,10 +90,19 @@ class Catalog:
         return chosen
 
     def _find(self, name: str) -> Entry:
-        by_table = {entry.table: entry for entry in self.entries.values()}
-        if entry := self.entries.get(name) or by_table.get(name):
-            return entry
-        raise NotFoundError(f'{self.source} has no tensor "{name}".{self._listing()}')
+        if name in self.entries:
+            return self.entries[name]
+        named = [entry for entry in self.entries.values() if entry.table == name]
+        # Of tied layers, only the first is marked as an embedding.
+        named = [entry for entry in named if entry.embedding] or named
+        if not named:
+            raise NotFoundError(f'{self.source} has no tensor "{name}".{self._listing()}')
+        if len(named) > 1:
+            raise InvalidArgumentError(
+                f'"{name}" could be any of {len(named)} tensors of {self.source}; give the full '
+                f"name of one.{self._listing()}"
+            )
+        return named[0]
 
     def _listing(self) -> str:
         lines = [f"\n  {name} {list(entry.shape) or ''}" for name, entry in self.entries.items()]

@@ -1,11 +1,12 @@
 """Keras models and their files."""
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
 from .._errors import InvalidArgumentError, require
-from .catalog import Catalog, Entry, reading, table_name
+from .catalog import Catalog, Entry, reading, table_name, warn_of_unsafe_reader
 
 
 def is_model(value: object) -> bool:
@@ -36,7 +37,7 @@ def from_model(model: Any) -> Catalog:
             table_name(layer.name),
             (layer.input_dim, layer.output_dim),
             functools.partial(getattr, layer, "embeddings"),
-            variables not in seen,
+            not variables or variables not in seen,
         )
         seen.add(variables)
     return catalog
@@ -44,11 +45,16 @@ def from_model(model: Any) -> Catalog:
 
 def from_file(path: Path) -> Catalog:
     keras = require("keras", "keras", f"reading {path}")
-    if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 12):
+    release = tuple(map(int, re.findall(r"\d+", keras.__version__)[:3]))
+    if release < (3, 12):
         raise ImportError(
             f"Keras {keras.__version__} can be made to run a file's code even in safe_mode; run: "
             "pip install --upgrade 'rowcall[keras]'"
         )
+    # CVE-2026-1462 runs code. CVE-2026-1669 reads other files through HDF5, and variants of it
+    # were fixed up to these releases.
+    if release < (3, 12, 4) or (3, 13) <= release < (3, 15, 1):
+        warn_of_unsafe_reader(path, "keras", keras.__version__)
     with reading(
         f"{path} is damaged, or Keras cannot load it without running its code or yours; load it "
         "in Python and pass the model to rowcall.publish()"

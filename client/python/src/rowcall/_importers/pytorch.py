@@ -7,9 +7,15 @@ from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import _arrays
 from .._errors import require
-from .catalog import Catalog, Entry, named_like_embedding, reading, table_name
+from .catalog import (
+    Catalog,
+    Entry,
+    named_like_embedding,
+    reading,
+    table_name,
+    warn_of_unsafe_reader,
+)
 
 # Where training checkpoints keep the model, beside the optimiser.
 _MODEL_KEYS = "state_dict", "model_state_dict", "model"
@@ -71,6 +77,8 @@ def from_file(path: Path) -> Catalog:
             f"PyTorch {torch.__version__} can be made to run a file's code even when loading only "
             "weights; run: pip install --upgrade 'rowcall[torch]'"
         )
+    if torch.__version__ < "2.10":  # CVE-2026-24747
+        warn_of_unsafe_reader(path, "torch", torch.__version__)
     with reading(
         f"{path} is damaged, or holds more than tensors and could be loaded only by running its "
         "code; save it with torch.save(model.state_dict(), ...)",
@@ -92,8 +100,18 @@ def _flatten(state: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _identity(tensor: Any) -> Hashable:
-    if _arrays.is_torch(tensor) and not _arrays.is_torch_sparse(tensor):
-        return tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride()
+    """Equal only for tied tensors: one object, or the same view of the same memory."""
+    torch = sys.modules.get("torch")
+    # An address says nothing about a tensor that has no memory: one that is empty, freed or on
+    # the meta device, or a subclass that wraps others, as DTensor and FakeTensor do.
+    if (
+        torch is not None
+        and type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout == torch.strided
+        and tensor.numel()
+        and tensor.untyped_storage().data_ptr()
+    ):
+        return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
     return id(tensor)
 
 
