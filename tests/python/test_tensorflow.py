@@ -58,6 +58,80 @@ def test_pooled_rows_have_the_tables_type(client, call):
     assert_array_equal(words, ROWS[:1], strict=True)
 
 
+@pytest.mark.parametrize(
+    ("options", "stand_in", "count"),
+    [
+        ({"on_missing": "zeros"}, np.zeros(3), 2),
+        ({"on_missing": "default", "default_id": 0}, ROWS[0], 2),
+        ({"on_missing": "skip"}, np.zeros(3), 1),
+    ],
+)
+def test_missing_ids(client, call, options, stand_in, count):
+    ids = tf.ragged.constant([[3, 13]])
+    mean = call(rowcall.tensorflow.embedding_lookup_sparse, client, "t", ids, **options)
+    assert_allclose(mean, [(ROWS[3] + stand_in) / count], atol=1e-6)
+    if count == 2:
+        rows = call(rowcall.tensorflow.embedding_lookup, client, "t", ids, **options)
+        assert_array_equal(rows.flat_values, [ROWS[3], stand_in])
+    else:
+        with pytest.raises(Exception, match="cannot skip one"):
+            call(rowcall.tensorflow.embedding_lookup, client, "t", ids, **options)
+
+
+@pytest.mark.parametrize("row_shape", [(1,), (1, 3)])
+@pytest.mark.parametrize("name", ["embedding_lookup", "embedding_lookup_sparse"])
+def test_a_graph_refuses_rows_of_another_shape(live, name, row_shape):
+    live.publish({"changing": ROWS})
+    lookup, ids = getattr(rowcall.tensorflow, name), tf.ragged.constant([[1, 2]])
+    function = tf.function(lambda ids: lookup(live.client, "changing", ids))
+    function(ids)
+    live.publish({"changing": np.zeros((13, *row_shape), np.float32)})
+    with pytest.raises(tf.errors.OpError, match=r'"changing" now has.*made for \(3,\)'):
+        function(ids)
+
+
+@pytest.mark.parametrize("place", ["top", "loop", "traced before", "dataset"])
+def test_saving_a_function_that_looks_up_says_why_it_cannot(client, tmp_path, place):
+    def lookup(ids):
+        return rowcall.tensorflow.embedding_lookup(client, "t", ids)
+
+    def in_a_loop(read, ids):
+        return tf.map_fn(read, ids, fn_output_signature=tf.float32)
+
+    traced = tf.function(lookup).get_concrete_function(tf.TensorSpec([], tf.int32))
+    body = {
+        "top": lookup,
+        "loop": lambda ids: in_a_loop(lookup, ids),
+        "traced before": lambda ids: in_a_loop(traced, ids),
+        "dataset": lambda ids: tf.data.Dataset.from_tensors(ids).map(lookup).get_single_element(),
+    }[place]
+    module = tf.Module()
+    module.serve = tf.function(body, [tf.TensorSpec([None], tf.int32)], autograph=False)
+    with pytest.raises(RuntimeError, match=r"cannot be saved.*pass them in"):
+        tf.saved_model.save(module, str(tmp_path))
+    assert_array_equal(module.serve([2, 1]), ROWS[[2, 1]])
+
+
+def test_keras_export_tflite_and_xla_raise(client, tmp_path):
+    class Remote(tf.keras.layers.Layer):
+        def call(self, ids):
+            return rowcall.tensorflow.embedding_lookup(client, "t", ids)
+
+    ids = tf.keras.Input((2,), dtype="int32")
+    model = tf.keras.Model(ids, Remote()(ids))
+    assert_array_equal(model.predict(np.array([[2, 1]]), verbose=0), [ROWS[[2, 1]]])
+    with pytest.raises(RuntimeError, match="cannot be saved"):
+        model.export(tmp_path / "exported")
+
+    ids = tf.constant([[2, 1]])
+    traced = tf.function(model).get_concrete_function(ids)
+    for owner in model, None:
+        with pytest.raises(Exception, match=r"cannot be saved|PyFunc"):
+            tf.lite.TFLiteConverter.from_concrete_functions([traced], owner).convert()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="PyFunc"):
+        tf.function(model, jit_compile=True)(ids)
+
+
 def test_a_sparse_tensor_as_a_clients_ids(client):
     ids = tf.SparseTensor([[1, 0], [1, 1]], [3, 4], [2, 2])
     assert_allclose(client.lookup("t", ids, combiner="sum"), [np.zeros(3), ROWS[3] + ROWS[4]])
@@ -140,6 +214,27 @@ def test_an_object_checkpoint_and_a_saved_model(tmp_path):
     (tmp_path / "ckpt.data-00000-of-00001").write_bytes(b"")
     with pytest.raises(ValueError, match="not a whole checkpoint"):
         rowcall.read_tables(prefix)
+
+
+def test_keras_layers_without_variables_do_not_look_tied():
+    class Fixed(tf.keras.layers.Embedding):
+        def build(self, input_shape=None):
+            self._embeddings = tf.random.normal((self.input_dim, self.output_dim))
+
+    ids = tf.keras.Input((2,), dtype="int32")
+    model = tf.keras.Model(ids, [Fixed(13, 3, name=name)(ids) for name in ("users", "items")])
+    assert sorted(rowcall.read_tables(model)) == ["items", "users"]
+
+
+def test_a_keras_release_with_a_known_flaw_is_warned_of(tmp_path, monkeypatch, recwarn):
+    ids = tf.keras.Input((2,), dtype="int32")
+    model = tf.keras.Model(ids, tf.keras.layers.Embedding(13, 3, name="items")(ids))
+    model.save(tmp_path / "model.keras")
+    for release in "3.12.0", "3.12.3", "3.12.4", "3.13.0", "3.15.0", "3.15.1", "3.16.0.dev1":
+        monkeypatch.setattr("keras.__version__", release)
+        assert list(rowcall.read_tables(tmp_path / "model.keras")) == ["items"]
+    said = [str(w.message) for w in recwarn if "pip install --upgrade keras" in str(w.message)]
+    assert [text.split()[1] for text in said] == ["3.12.0", "3.12.3", "3.13.0", "3.15.0"]
 
 
 def test_a_keras_model_and_its_files(live, tmp_path, monkeypatch):

@@ -1,7 +1,10 @@
 """rowcall.torch and the PyTorch importer, held against PyTorch."""
 
 import copy
+import io
 import os
+import pickle
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -121,6 +124,223 @@ def test_a_collection_makes_one_request(client, live, lab):
     )
 
 
+class Jagged:
+    """What a collection reads of TorchRec's KeyedJaggedTensor. `lengths` is by feature."""
+
+    def __init__(self, ids, lengths, weights=None):
+        self._ids, self._lengths, self._weights = ids, lengths, weights
+
+    def keys(self):
+        return list(self._lengths)
+
+    def values(self):
+        return torch.as_tensor(self._ids)
+
+    def lengths(self):
+        return torch.tensor(list(self._lengths.values())).flatten()
+
+    def weights_or_none(self):
+        return self._weights
+
+
+def collection_of(client, *tables, pooling="sum", **options):
+    configs = [rowcall.torch.EmbeddingBagConfig(table, pooling=pooling) for table in tables]
+    return rowcall.torch.EmbeddingBagCollection(client, configs, **options)
+
+
+def test_a_weighted_mean_warns_that_it_divides_by_the_weights(client):
+    with pytest.warns(UserWarning, match="for t Rowcall divides by the sum of a bag's weights"):
+        mean = collection_of(client, "t", pooling="mean", is_weighted=True)
+    pooled = mean(Jagged([1, 2], {"t": [2]}, torch.tensor([1.0, 3.0])))
+    assert_close(pooled["t"][0], (WEIGHT[1] + 3 * WEIGHT[2]) / 4)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        collection_of(client, "t", pooling="mean")
+        collection_of(client, "t", is_weighted=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "stand_in", "count"),
+    [
+        ({"on_missing": "zeros"}, torch.zeros(4), 2),
+        ({"on_missing": "default", "default_id": 0}, WEIGHT[0], 2),
+        ({"on_missing": "skip"}, torch.zeros(4), 1),
+    ],
+)
+def test_missing_ids(client, options, stand_in, count):
+    ids, mean = torch.tensor([[3, 20]]), (WEIGHT[3:4] + stand_in) / count
+    assert_close(rowcall.torch.EmbeddingBag(client, "t", **options)(ids), mean)
+    collection = collection_of(client, "t", pooling="mean", **options)
+    assert_close(collection(Jagged(ids[0], {"t": [2]}))["t"], mean)
+    model = nn.ModuleDict({"t": nn.EmbeddingBag(20, 4)})
+    rowcall.torch.swap_embeddings(model, client, **options)
+    assert_close(model["t"](ids), mean)
+    if count == 2:
+        rows = rowcall.torch.Embedding(client, "t", **options)(ids[0])
+        assert torch.equal(rows, torch.stack([WEIGHT[3], stand_in]))
+
+
+def test_missing_ids_by_table(client):
+    options = {"on_missing": {"t": "default", "wide": "zeros"}, "default_id": {"t": 5}}
+    collection = collection_of(client, "t", "wide", "narrow", **options)
+    lengths = {"t": [1], "wide": [1], "narrow": [1]}
+    pooled = collection(Jagged([20, 20, 0], lengths))
+    assert torch.equal(pooled["t"], WEIGHT[5:6])
+    assert not pooled["wide"].any()
+    with pytest.raises(IndexError, match="narrow"):
+        collection(Jagged([20, 20, 20], lengths))
+
+    model = nn.ModuleDict({"a": nn.Embedding(20, 4), "b": nn.Embedding(20, 8)})
+    rowcall.torch.swap_embeddings(model, client, {"a": "t", "b": "wide"}, **options)
+    assert torch.equal(model["a"](torch.tensor(20)), WEIGHT[5])
+    assert not model["b"](torch.tensor(20)).any()
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"on_missing": "zero"}, "not one of error, zeros"),
+        ({"on_missing": "default"}, "go together"),
+        ({"default_id": 1}, "go together"),
+        ({"on_missing": "default", "default_id": 20}, "default_id 20"),
+        ({"on_missing": {"typo": "zeros"}}, '"typo", which is not among the tables: t'),
+    ],
+)
+def test_wrong_options_for_missing_ids_are_refused_at_once(client, options, text):
+    model = nn.ModuleDict({"t": nn.Embedding(20, 4)})
+    with pytest.raises(rowcall.Error, match=text):
+        rowcall.torch.swap_embeddings(model, client, **options)
+    assert type(model["t"]) is nn.Embedding
+    with pytest.raises(rowcall.Error, match=text):
+        collection_of(client, "t", **options)
+
+
+def test_an_embedding_cannot_skip(client):
+    with pytest.raises(ValueError, match='cannot skip one; set on_missing to "zeros"'):
+        rowcall.torch.Embedding(client, "t", on_missing="skip")
+
+
+def test_modules_that_the_first_release_pickled_still_run(client):
+    layer, collection = rowcall.torch.Embedding(client, "t"), collection_of(client, "t")
+    del layer.on_missing, layer.default_id, collection._missing, collection._row_shapes
+    layer, collection = pickle.loads(pickle.dumps((layer, collection)))
+    with layer.client:
+        assert torch.equal(layer(IDS), WEIGHT[IDS])
+        assert torch.equal(collection(Jagged([1], {"t": [1]}))["t"], WEIGHT[1:2])
+
+
+class Caller(nn.Module):
+    """Calls one kind of remote module on a batch of ids."""
+
+    def __init__(self, client, table, kind):
+        super().__init__()
+        self.kind = kind
+        if kind == "EmbeddingBagCollection":
+            self.layer = collection_of(client, table)
+        else:
+            self.layer = getattr(rowcall.torch, kind)(client, table)
+        self.table = table
+
+    def forward(self, ids):
+        if self.kind == "EmbeddingBagCollection":
+            return self.layer(Jagged(ids.flatten(), {self.table: [4, 4]})).values()
+        return self.layer(ids)
+
+
+KINDS = "Embedding", "EmbeddingBag", "EmbeddingBagCollection"
+
+
+@pytest.mark.parametrize("row_shape", [(1,), (8,), (1, 4)])
+def test_rows_of_another_shape_are_refused(live, row_shape):
+    live.publish({"changing": WEIGHT})
+    models = [Caller(live.client, "changing", kind) for kind in KINDS]
+    live.publish({"changing": torch.zeros(20, *row_shape)})
+    for model in models:
+        with pytest.raises(rowcall.FailedPreconditionError, match=r'"changing".*made for \(4,\)'):
+            model(IDS.reshape(2, 4))
+
+
+def test_a_collection_holds_a_table_to_its_configured_width(client):
+    config = SimpleNamespace(name="wide", feature_names=[], pooling="sum", embedding_dim=4)
+    with pytest.raises(ValueError, match="has 8 columns but its embedding_dim is 4"):
+        rowcall.torch.EmbeddingBagCollection(client, [config])
+
+
+class WithFixedIds(nn.Module):
+    """Like a model that looks up positions: no input reaches the layer."""
+
+    def __init__(self, model, ids):
+        super().__init__()
+        self.model, self.ids = model, ids
+
+    def forward(self, other):
+        return other + self.model(self.ids)
+
+
+def make_fx(model, ids):
+    from torch.fx.experimental import proxy_tensor
+
+    return proxy_tensor.make_fx(model)(ids)
+
+
+RECORDERS = {
+    "trace": torch.jit.trace,
+    "script": lambda model, ids: torch.jit.script(model),
+    "onnx": lambda model, ids: torch.onnx.export(model, (ids,), io.BytesIO(), dynamo=False),
+    "export": lambda model, ids: torch.export.export(model, (ids,), strict=False),
+    "strict export": lambda model, ids: torch.export.export(model, (ids,), strict=True),
+    "fx": lambda model, ids: torch.fx.symbolic_trace(model),
+    "fx of fixed ids": lambda model, ids: torch.fx.symbolic_trace(WithFixedIds(model, ids)),
+    "make_fx": make_fx,
+    "fullgraph": lambda model, ids: torch.compile(model, backend="eager", fullgraph=True)(ids),
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("recorder", RECORDERS)
+def test_a_lookup_is_never_recorded_as_a_constant(client, recorder, kind):
+    model, ids = Caller(client, "t", kind), IDS.reshape(2, 4)
+    expected = model(ids)
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError, match=rf"cannot record a rowcall\.torch\.{kind},"):
+        RECORDERS[recorder](model, ids)
+    assert torch.equal(model(ids), expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_compiled_model_looks_up_on_every_call(live, kind):
+    torch.compiler.reset()
+    live.publish({"compiled": WEIGHT})
+    model, ids = Caller(live.client, "compiled", kind), IDS.reshape(2, 4)
+    compiled = torch.compile(model, backend="aot_eager")
+    first = compiled(ids)
+    assert torch.equal(first, model(ids))
+    assert torch.equal(compiled(19 - ids), model(19 - ids))
+    live.publish({"compiled": -WEIGHT})
+    assert torch.equal(compiled(ids), -first)
+
+
+def test_the_code_around_a_lookup_is_still_compiled(client):
+    layer, graphs = rowcall.torch.Embedding(client, "t"), []
+
+    def model(ids):  # A refusal while it is being compiled would take the wrong branch.
+        try:
+            rows = layer(ids)
+        except RuntimeError:
+            rows = torch.zeros(8, 4)
+        return rows.relu()
+
+    def record(graph, inputs):
+        graphs.append(graph.code)
+        return graph
+
+    assert torch.equal(torch.compile(model, backend=record)(IDS), WEIGHT[IDS].relu())
+    compiled = torch.compile(lambda ids: layer(ids).tanh(), backend=record)
+    assert torch.equal(compiled(IDS), WEIGHT[IDS].tanh())
+    assert "tanh" in graphs[-1]
+
+
 @torch.no_grad()
 def test_a_swapped_model_gives_the_same_output_from_one_version(live):
     local, ids = Model().eval(), IDS.reshape(2, 4)
@@ -164,11 +384,53 @@ def test_layers_share_a_table_only_if_they_are_tied(client):
     model = nn.ModuleDict({"a": collection(), "b": collection()})
     with pytest.raises(ValueError, match='would be called "t"'):
         rowcall.read_tables(model)
+    with pytest.raises(ValueError, match='"t" could be any of 2 tensors'):
+        rowcall.read_tables(model, tensors=["t"])
     with pytest.raises(ValueError, match='share the table "t" but not their weights'):
         rowcall.torch.swap_embeddings(model, client)
     model["b"] = model["a"]
     assert list(rowcall.read_tables(model)) == ["t"]
+    assert list(rowcall.read_tables(model, tensors=["t"])) == ["t"]
     assert set(rowcall.torch.swap_embeddings(model, client).values()) == {"t"}
+
+
+def freed():
+    """A weight as FSDP leaves it between steps: part of a flat tensor whose memory is gone."""
+    weight = torch.zeros(21, 4)[1:]
+    weight.untyped_storage().resize_(0)
+    return weight
+
+
+WITHOUT_MEMORY = {
+    "meta": lambda: torch.empty(20, 4, device="meta"),
+    "empty": lambda: torch.empty(0, 4),
+    "freed": freed,
+    "fake": lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.empty(20, 4)),
+}
+
+
+@pytest.mark.parametrize("kind", WITHOUT_MEMORY)
+def test_weights_without_memory_do_not_look_tied(live, kind):
+    live.publish({"users": WEIGHT, "films": -WEIGHT})
+    model = nn.ModuleDict({name: nn.Embedding(20, 4) for name in ("users", "films", "tied")})
+    model["users"].weight = nn.Parameter(WITHOUT_MEMORY[kind]())
+    model["films"].weight = model["tied"].weight = nn.Parameter(WITHOUT_MEMORY[kind]())
+    tables = rowcall.torch.swap_embeddings(model, live.client)
+    assert tables == {"users": "users", "films": "films", "tied": "films"}
+    assert torch.equal(model["films"](IDS), -WEIGHT[IDS])
+
+
+def test_the_same_bytes_as_another_type_are_another_table():
+    half = WEIGHT.half()
+    state = {"a.weight": half, "b.weight": half.view(torch.bfloat16), "c.weight": half.detach()}
+    assert list(rowcall.read_tables(state)) == ["a", "b"]
+
+
+def test_a_model_on_the_meta_device_cannot_be_published(tmp_path):
+    with torch.device("meta"):
+        model = Model()
+    with pytest.raises(ValueError, match='"word_embeddings" is on the meta device'):
+        rowcall.publish(tmp_path, model)
 
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
@@ -236,6 +498,17 @@ def test_pickled_code_is_not_run(tmp_path):
     with pytest.raises(ValueError, match=r"torch\.save\(model\.state_dict\(\)"):
         rowcall.read_tables(tmp_path / "model.pt")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("release", "warned"), [("2.6.0", True), ("2.9.1+cpu", True), ("2.10.0+cpu", False)]
+)
+def test_a_release_with_a_known_flaw_is_warned_of(tmp_path, monkeypatch, recwarn, release, warned):
+    torch.save({"emb.weight": WEIGHT}, tmp_path / "model.pt")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(release))
+    assert list(rowcall.read_tables(tmp_path / "model.pt")) == ["emb"]
+    found = [w.filename for w in recwarn if "pip install --upgrade torch" in str(w.message)]
+    assert found == [__file__] * warned
 
 
 @pytest.mark.download

@@ -1,9 +1,10 @@
 """What Client.describe() returns. proto/rowcall/v1/description.proto defines each field."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from . import _dtypes
-from ._errors import InvalidArgumentError, NotFoundError
+from ._errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from ._protobuf import Reader
 
 
@@ -90,6 +91,15 @@ class Description:
                 f'model "{model}" has no table "{name}"; it has: {", ".join(tables)}'
             )
         return tables[name]
+
+
+def check_row_shape(table: str, found: Sequence[int], expected: tuple[int, ...]) -> None:
+    """A later version may give a table other rows than a layer or graph was made for."""
+    if tuple(found) != expected:
+        raise FailedPreconditionError(
+            f'table "{table}" now has rows of shape {tuple(found)}, but the layer or graph was '
+            f"made for {expected}; make it again for this version, or roll the version back"
+        )
 
 
 def decode_description(message: bytes) -> Description:

@@ -21,7 +21,7 @@ class OutOfRangeError(Error, IndexError):
 
 
 class FailedPreconditionError(Error):
-    """The version asked for is not held, or a delta does not fit its parent."""
+    """The version asked for is not held, a delta does not fit its parent, or rows their layer."""
 
 
 class UnavailableError(Error, ConnectionError):

@@ -1,19 +1,21 @@
 """PyTorch modules whose rows are in a Rowcall cluster. They are for inference: no gradients flow.
 
 Each forward is one lookup. Run a model inside `with client.snapshot():` to make all its layers
-read one version.
+read one version. A lookup runs in Python, so the modules refuse to be traced, scripted or exported.
 """
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from types import MappingProxyType
+from typing import Any, Literal, NoReturn, Protocol, TypedDict
 
 from . import _dtypes
 from ._client import Client
-from ._description import TableInfo
+from ._description import TableInfo, check_row_shape
 from ._errors import InvalidArgumentError, missing_extra
-from ._query import Query
+from ._query import Combiner, Id, OnMissing, Query
 
 try:
     import torch
@@ -33,8 +35,29 @@ __all__ = [
 
 _Mode = Literal["sum", "mean", "max"]
 
+_CANNOT_RECORD = (
+    "{} cannot record a rowcall.torch.{}, because its rows are fetched by Python on each call; "
+    "run the layer outside the recorded model and pass its result in, or use torch.compile "
+    "without fullgraph"
+)
+_BREAKS_TAKE_A_MESSAGE = torch.__version__ >= "2.10"
+
+# Older releases lack these two, and report an export too through is_fx_tracing().
+_fx = torch.fx._symbolic_trace
+_is_fx_tracing = getattr(_fx, "is_fx_symbolic_tracing", _fx.is_fx_tracing)
+_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
+
+
+class _Missing(TypedDict, total=False):
+    """The fields of a query that say what an id reads as when its table lacks it."""
+
+    on_missing: OnMissing | None
+    default_id: Id | None
+
 
 class _Remote(torch.nn.Module):
+    """What all the modules share: a client, a result type, and a refusal to be recorded."""
+
     _like: torch.Tensor
 
     def __init__(self, client: Client, dtype: torch.dtype) -> None:
@@ -43,6 +66,27 @@ class _Remote(torch.nn.Module):
         # It follows .half() and .to(), as a weight would, and so decides the result's type.
         self.register_buffer("_like", torch.empty(0, dtype=dtype), persistent=False)
 
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError(_CANNOT_RECORD.format("torch.jit.script", type(self).__name__))
+
+    def _check_not_recorded(self) -> None:
+        """A tracer cannot see the lookup, and would keep the example's rows as a constant."""
+        if torch.compiler.is_dynamo_compiling():
+            # Dynamo leaves its graph for a lookup. Where it may not, its error quotes this.
+            if _BREAKS_TAKE_A_MESSAGE:
+                reason = _CANNOT_RECORD.format("a single graph", type(self).__name__)
+                torch._dynamo.graph_break(msg=reason)
+            return
+        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            tracer = "torch.jit.trace, which torch.onnx.export also uses,"
+        elif _is_exporting():
+            tracer = "torch.export"
+        elif _is_fx_tracing():
+            tracer = "torch.fx"
+        else:
+            return
+        raise RuntimeError(_CANNOT_RECORD.format(tracer, type(self).__name__))
+
     def _fetch(self, queries: Mapping[int, Query], device: torch.device) -> list[torch.Tensor]:
         # torch.compile must not trace the client. disable() is slow to import, so only then.
         fetch = torch.compiler.disable(_fetch) if torch.compiler.is_compiling() else _fetch  # type: ignore[no-untyped-call]
@@ -50,6 +94,12 @@ class _Remote(torch.nn.Module):
 
 
 class _Layer(_Remote):
+    """A module over one table."""
+
+    # For layers that were pickled without them.
+    on_missing: OnMissing | None = None
+    default_id: Id | None = None
+
     def __init__(
         self,
         client: Client,
@@ -59,8 +109,16 @@ class _Layer(_Remote):
         max_norm: float | None = None,
         norm_type: float = 2.0,
         dtype: torch.dtype | None = None,
+        on_missing: OnMissing | None = None,
+        default_id: Id | None = None,
     ) -> None:
         info = _find_tables(client, [table])[0]
+        if on_missing == "skip" and not isinstance(self, EmbeddingBag):
+            raise InvalidArgumentError(
+                f'table "{table}": an Embedding returns a row for each id, so it cannot skip one; '
+                'set on_missing to "zeros" or "default"'
+            )
+        _check_missing(client, table, on_missing, default_id)
         super().__init__(client, dtype or getattr(torch, info.dtype))
         if padding_idx is not None and padding_idx < 0 and info.key_type == "dense":
             padding_idx += info.rows
@@ -70,22 +128,28 @@ class _Layer(_Remote):
         self.padding_idx = padding_idx
         self.max_norm = max_norm
         self.norm_type = norm_type
+        self.on_missing = on_missing
+        self.default_id = default_id
 
     def extra_repr(self) -> str:
         return f"{self.table!r}, {self.num_embeddings}, {self.embedding_dim}"
 
-    def _read(self, ids: torch.Tensor, **fields: Any) -> torch.Tensor:
+    def _read(self, ids: torch.Tensor, outer_axes: int, **fields: Any) -> torch.Tensor:
+        fields.update(on_missing=self.on_missing, default_id=self.default_id)
         if self.max_norm is not None:
             fields.update(max_norm=self.max_norm, norm_type=self.norm_type)
         query = Query(self.table, ids, dtype=self._like.dtype, **fields)
-        return self._fetch({0: query}, ids.device)[0]
+        rows = self._fetch({0: query}, ids.device)[0]
+        check_row_shape(self.table, rows.shape[outer_axes:], (self.embedding_dim,))
+        return rows
 
 
 class Embedding(_Layer):
     """torch.nn.Embedding over a served table. The result is on the input's device."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return self._read(input)
+        self._check_not_recorded()
+        return self._read(input, input.dim())
 
 
 class EmbeddingBag(_Layer):
@@ -102,6 +166,8 @@ class EmbeddingBag(_Layer):
         max_norm: float | None = None,
         norm_type: float = 2.0,
         dtype: torch.dtype | None = None,
+        on_missing: OnMissing | None = None,
+        default_id: Id | None = None,
     ) -> None:
         super().__init__(
             client,
@@ -110,6 +176,8 @@ class EmbeddingBag(_Layer):
             max_norm=max_norm,
             norm_type=norm_type,
             dtype=dtype,
+            on_missing=on_missing,
+            default_id=default_id,
         )
         self.mode = mode
         self.include_last_offset = include_last_offset
@@ -120,6 +188,7 @@ class EmbeddingBag(_Layer):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
+        self._check_not_recorded()
         if per_sample_weights is not None and self.mode != "sum":
             raise InvalidArgumentError(f'per_sample_weights needs mode "sum", not "{self.mode}"')
         if input.dim() != (2 if offsets is None else 1):
@@ -134,6 +203,7 @@ class EmbeddingBag(_Layer):
             offsets = torch.cat([offsets, offsets.new_tensor([len(input)])])
         return self._read(
             input,
+            outer_axes=1,
             combiner=self.mode,
             offsets=offsets,
             weights=per_sample_weights,
@@ -186,19 +256,50 @@ class EmbeddingBagCollection(_Remote):
     """TorchRec's EmbeddingBagCollection over served tables: one request for all features.
 
     It returns TorchRec's KeyedTensor where TorchRec is in use, and this module's elsewhere.
+    `on_missing` and `default_id` are each one value for all tables, or a dict by table.
     """
 
+    # By table. The defaults are for collections that were pickled without them.
+    _row_shapes: Mapping[str, tuple[int, ...]] = MappingProxyType({})
+    _missing: Mapping[str, _Missing] = MappingProxyType({})
+
     def __init__(
-        self, client: Client, tables: Iterable[EmbeddingBagConfig | Any], is_weighted: bool = False
+        self,
+        client: Client,
+        tables: Iterable[EmbeddingBagConfig | Any],
+        is_weighted: bool = False,
+        *,
+        on_missing: OnMissing | Mapping[str, OnMissing] | None = None,
+        default_id: Id | Mapping[str, Id] | None = None,
     ) -> None:
         super().__init__(client, torch.float32)
+        tables = list(tables)
         self._is_weighted = is_weighted
         self._bags: list[tuple[str, str, Any]] = [
             (feature, table.name, getattr(table.pooling, "name", table.pooling).lower())
             for table in tables
             for feature in table.feature_names or [table.name]
         ]
-        _find_tables(client, [table for _, table, _ in self._bags])
+        served = _find_tables(client, [table.name for table in tables])
+        self._row_shapes = {info.name: info.row_shape for info in served}
+        for table, info in zip(tables, served, strict=True):
+            # Only TorchRec's configuration states a width.
+            if (width := getattr(table, "embedding_dim", info.row_shape[0])) != info.row_shape[0]:
+                raise InvalidArgumentError(
+                    f'table "{info.name}" has {info.row_shape[0]} columns but its embedding_dim '
+                    f"is {width}; publish this model, or correct the configuration"
+                )
+        self._missing = _missing_by_table(self._row_shapes, on_missing, default_id)
+        for name, fields in self._missing.items():
+            _check_missing(client, name, **fields)
+        means = sorted({table for _, table, pooling in self._bags if pooling == "mean"})
+        if is_weighted and means:
+            warnings.warn(
+                f"PyTorch has no weighted mean, and for {', '.join(means)} Rowcall divides by the "
+                "sum of a bag's weights, not by its length; if the model was trained otherwise, "
+                'use pooling "sum" and scale the weights',
+                stacklevel=2,
+            )
         features = [feature for feature, _, _ in self._bags]
         self._keys = [
             feature if features.count(feature) == 1 else f"{feature}@{table}"
@@ -206,6 +307,7 @@ class EmbeddingBagCollection(_Remote):
         ]
 
     def forward(self, features: _KeyedJaggedTensor) -> KeyedTensor:
+        self._check_not_recorded()
         keys, ids = features.keys(), features.values()
         if getattr(features, "variable_stride_per_key", bool)():
             raise InvalidArgumentError("the features differ in batch size; expand them to one")
@@ -227,14 +329,23 @@ class EmbeddingBagCollection(_Remote):
                 lengths=lengths[at],
                 weights=None if weights is None else weights[span],
                 dtype=self._like.dtype,
+                **self._missing.get(table, _Missing()),
             )
         pooled = self._fetch(queries, ids.device)
+        for (_, table, _), rows in zip(self._bags, pooled, strict=True):
+            if table in self._row_shapes:
+                check_row_shape(table, rows.shape[1:], self._row_shapes[table])
         keyed = getattr(sys.modules.get("torchrec"), "KeyedTensor", KeyedTensor)
         return keyed(self._keys, [rows.shape[1] for rows in pooled], torch.cat(pooled, dim=1))
 
 
 def swap_embeddings(
-    model: torch.nn.Module, client: Client, layers: Iterable[str] | Mapping[str, str] | None = None
+    model: torch.nn.Module,
+    client: Client,
+    layers: Iterable[str] | Mapping[str, str] | None = None,
+    *,
+    on_missing: OnMissing | Mapping[str, OnMissing] | None = None,
+    default_id: Id | Mapping[str, Id] | None = None,
 ) -> dict[str, str]:
     """Replaces a model's embedding layers with remote ones: all of them, or on an error none.
 
@@ -243,6 +354,8 @@ def swap_embeddings(
         client: Serves the tables, by default under the names that rowcall.publish() gave them.
         layers: The paths of the layers to replace, or a dict from those to tables. By default,
             all but the subclasses that have a forward() of their own.
+        on_missing: What an id that its table lacks reads as: one value, or a dict by table.
+        default_id: The row for on_missing "default": one value, or a dict by table.
 
     Returns:
         The table of each layer that was replaced, by path.
@@ -262,7 +375,11 @@ def swap_embeddings(
             "the model contains no embedding layer to replace; for a bare layer, construct "
             "rowcall.torch.Embedding or EmbeddingBag"
         )
-    remote = {path: _remote_for(path, found[path].module, client, tables[path]) for path in tables}
+    missing = _missing_by_table(tables.values(), on_missing, default_id)
+    remote = {
+        path: _remote_for(path, found[path].module, client, table, missing[table])
+        for path, table in tables.items()
+    }
     for path, module in remote.items():
         parent, _, name = path.rpartition(".")
         setattr(model.get_submodule(parent), name, module)
@@ -284,14 +401,16 @@ def _is_plain(layer: torch.nn.Module) -> bool:
     return type(layer).forward in (torch.nn.Embedding.forward, torch.nn.EmbeddingBag.forward)
 
 
-def _remote_for(path: str, layer: Any, client: Client, table: str) -> torch.nn.Module:
+def _remote_for(
+    path: str, layer: Any, client: Client, table: str, missing: _Missing
+) -> torch.nn.Module:
     if not _is_plain(layer):
         raise InvalidArgumentError(
             f'layer "{path}" is a {type(layer).__name__}, whose own forward() would be lost; '
             "subclass rowcall.torch.Embedding in the same way"
         )
     options = {name: getattr(layer, name) for name in ("padding_idx", "max_norm", "norm_type")}
-    options["dtype"] = layer.weight.dtype
+    options.update(missing, dtype=layer.weight.dtype)
     remote: _Layer
     if isinstance(layer, torch.nn.EmbeddingBag):
         options.update(mode=layer.mode, include_last_offset=layer.include_last_offset)
@@ -318,6 +437,37 @@ def _find_tables(client: Client, names: list[str]) -> list[TableInfo]:
                 "vectors; read it with client.lookup()"
             )
     return tables
+
+
+def _missing_by_table(
+    tables: Collection[str],
+    on_missing: OnMissing | Mapping[str, OnMissing] | None,
+    default_id: Id | Mapping[str, Id] | None,
+) -> dict[str, _Missing]:
+    for keyword, value in ("on_missing", on_missing), ("default_id", default_id):
+        for name in value if isinstance(value, Mapping) else ():
+            if name not in tables:
+                raise InvalidArgumentError(
+                    f'{keyword} names "{name}", which is not among the tables: '
+                    + ", ".join(sorted(set(tables)))
+                )
+    return {
+        table: _Missing(
+            on_missing=on_missing.get(table) if isinstance(on_missing, Mapping) else on_missing,
+            default_id=default_id.get(table) if isinstance(default_id, Mapping) else default_id,
+        )
+        for table in tables
+    }
+
+
+def _check_missing(
+    client: Client, table: str, on_missing: OnMissing | None, default_id: Id | None
+) -> None:
+    """Has the server judge them now, with a query for no ids, rather than in the first batch."""
+    if on_missing is not None or default_id is not None:
+        combiner: Combiner | None = "sum" if on_missing == "skip" else None
+        query = Query(table, [], combiner=combiner, on_missing=on_missing, default_id=default_id)
+        client.lookup_many({0: query})
 
 
 def _fetch(client: Client, queries: Mapping[int, Query]) -> list[torch.Tensor]:
