@@ -6,7 +6,12 @@ namespace rowcall {
 
 absl::Status Annotate(const absl::Status& status, std::string_view context) {
   if (status.ok()) return status;
-  return {status.code(), fmt::format("{}: {}", context, Message(status))};
+  absl::Status annotated(status.code(),
+                         fmt::format("{}: {}", context, Message(status)));
+  status.ForEachPayload([&](absl::string_view key, const absl::Cord& value) {
+    annotated.SetPayload(key, value);
+  });
+  return annotated;
 }
 
 absl::Status ErrnoError(std::string_view context) {
