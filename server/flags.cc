@@ -82,6 +82,10 @@ void AddClusterFlags(CommandLine& line, ServerOptions& options) {
            "Every shard holds all of a table that is smaller");
   line.Add("--drain-time", "DURATION", flags::Duration(&options.drain_time),
            "How long to go on answering after SIGTERM");
+  line.Add("--max-connection-age", "DURATION",
+           Derived(flags::Duration(&options.max_connection_age)),
+           "Ask callers to connect again after this long, so that they find "
+           "added servers; 0 for never. By default 5m on a gateway, else 0");
   line.Add("--poll-interval", "DURATION",
            flags::Duration(&options.versions.poll_interval),
            "How often to look for new versions");
@@ -105,7 +109,8 @@ void AddResourceFlags(CommandLine& line, ServerOptions& options) {
            "most 1GiB");
   line.Add("--write-timeout", "DURATION",
            flags::Duration(&options.write_timeout),
-           "Cut off a caller that takes none of its replies for this long");
+           "Cut off a caller that takes none of its replies, or stops in the "
+           "middle of a request, for this long");
   line.Add("--threads", "N", Derived(flags::Integer(&options.threads, 1, 1024)),
            "Request threads; by default one for each CPU of the container");
   line.Add("--memory-limit", "SIZE",
@@ -136,7 +141,8 @@ void AddMonitoringFlags(CommandLine& line, ServerFlags& parsed) {
   line.Add("--metrics-listen", "HOST:PORT",
            ListenAddress(&parsed.options.metrics_listen),
            "Serve Prometheus metrics there, at /metrics");
-  line.Add("--health-listen", "HOST:PORT", ListenAddress(&parsed.health_listen),
+  line.Add("--health-listen", "HOST:PORT",
+           ListenAddress(&parsed.options.health_listen),
            "Also answer health checks there, without TLS");
   line.Add("--log-level", "debug|info|warning|error",
            flags::Choice(&parsed.log.level, {{"debug", LogLevel::kDebug},
@@ -220,10 +226,10 @@ void FitToResources(const CommandLine& line, const Resources& resources,
   cap("--max-request-bytes", options.max_request_bytes, share);
 
   if (!line.Has("--memory-limit")) {
-    // The services and the router each hold up to the bytes in flight.
+    // The two services each hold up to the bytes in flight.
     const int64_t half = resources.memory_bytes / 2;
     const int64_t room =
-        2 * std::min(options.max_bytes_in_flight, half) + (int64_t{64} << 20);
+        2 * std::min(options.max_bytes_in_flight, half) + kProcessBytes;
     options.versions.memory_limit =
         std::max(resources.memory_bytes - room, half);
   }
@@ -251,6 +257,9 @@ absl::StatusOr<ServerFlags> ParseServerFlags(CommandLine& line,
   RETURN_IF_ERROR(CheckLimits(options));
   RETURN_IF_ERROR(CheckSecurity(options));
   FitToResources(line, resources, options);
+  if (IsGateway(options) && !line.Has("--max-connection-age")) {
+    options.max_connection_age = absl::Minutes(5);
+  }
   return parsed;
 }
 

@@ -1,8 +1,6 @@
 #ifndef ROWCALL_SERVER_FLAGS_H_
 #define ROWCALL_SERVER_FLAGS_H_
 
-#include <string>
-
 #include "absl/status/statusor.h"
 #include "client/flags/command_line.h"
 #include "server/logging.h"
@@ -14,7 +12,6 @@ namespace rowcall {
 struct ServerFlags {
   ServerOptions options;
   LogOptions log;
-  std::string health_listen;  // Empty for none.
   Resources resources;
 };
 

@@ -3,23 +3,20 @@
 
 #include <chrono>
 #include <cstdint>
-#include <functional>
 #include <memory>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "client/router/cluster_router.h"
+#include "core/base/memory_budget.h"
 #include "core/table/catalog.h"
 #include "rowcall/description.h"
 #include "rowcall/lookup.h"
 #include "server/options.h"
 
-namespace grpc {
-class ServerBuilder;
-class ServerContext;
-}  // namespace grpc
-
 namespace rowcall {
+
+class Gate;
 
 // Hears what the services do, on the request threads.
 class FrontendObserver {
@@ -44,7 +41,7 @@ class FrontendObserver {
   virtual void OnShed() = 0;
 };
 
-// EmbeddingService and ShardService, and the threads that run them.
+// The server's ports and services, and the threads that run them.
 class Frontend {
  public:
   // What these refer to must outlive the frontend.
@@ -52,25 +49,23 @@ class Frontend {
     const ServerOptions& options;
     Catalog& catalog;
     ClusterRouter& router;
+    Gate& gate;
+    MemoryBudget& memory;
     FrontendObserver& observer;
-    std::function<absl::Status(const grpc::ServerContext&)> authorize;
   };
 
-  // Adds the services, their queues and their message limits to `builder`.
-  static std::unique_ptr<Frontend> Register(grpc::ServerBuilder& builder,
-                                            Dependencies dependencies);
+  // Returns once it is listening, alive and not ready.
+  static absl::StatusOr<std::unique_ptr<Frontend>> Start(
+      const Dependencies& dependencies);
 
+  // Lets running calls finish, for a few seconds at most.
   virtual ~Frontend() = default;
 
-  // Call once the gRPC server has started.
-  virtual void Start() = 0;
+  virtual int port() const = 0;
+  virtual bool only_loopback() const = 0;
 
-  // Ends routers' streams once their calls are answered. Call before the gRPC
-  // server's Shutdown(), which would otherwise wait for them.
-  virtual void CloseStreams() = 0;
-
-  // Joins the threads. Call after Shutdown(), and before destroying the server.
-  virtual void Stop() = 0;
+  // Sets what health checks answer. Thread-safe.
+  virtual void SetReady(bool ready) = 0;
 };
 
 }  // namespace rowcall

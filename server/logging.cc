@@ -19,6 +19,7 @@
 #include "absl/log/initialize.h"
 #include "absl/log/log_sink_registry.h"
 #else
+#include <google/protobuf/stubs/logging.h>
 #include <grpc/support/log.h>
 #endif
 
@@ -63,8 +64,8 @@ class LineFormatter : public spdlog::formatter {
   LogFormat format_;
 };
 
-// Anyone who can reach the port can make gRPC log an error, with a bad
-// handshake for one, so only one a second is a warning.
+// Anyone who can reach the port can make gRPC or Protobuf log an error, with a
+// bad handshake for one, so only one a second is a warning.
 void LogFromGrpc(bool is_error, std::string_view text) {
   static std::atomic<std::time_t> last_warning = 0;
   const std::time_t now = std::time(nullptr);
@@ -90,6 +91,11 @@ void CaptureGrpcLogs() {
 void CaptureGrpcLogs() {
   gpr_set_log_function([](gpr_log_func_args* entry) {
     LogFromGrpc(entry->severity == GPR_LOG_SEVERITY_ERROR, entry->message);
+  });
+  google::protobuf::SetLogHandler([](google::protobuf::LogLevel level,
+                                     const char*, int,
+                                     const std::string& text) {
+    LogFromGrpc(level >= google::protobuf::LOGLEVEL_ERROR, text);
   });
 }
 #endif

@@ -12,13 +12,10 @@
 #include "absl/time/clock.h"
 #include "client/flags/program.h"
 #include "server/flags.h"
+#include "server/heap.h"
 #include "server/server.h"
 #include "server/table_loader.h"
 #include "spdlog/spdlog.h"
-
-#ifdef ROWCALL_TCMALLOC
-#include <gperftools/malloc_extension_c.h>
-#endif
 
 namespace rowcall {
 namespace {
@@ -52,15 +49,11 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// tcmalloc would keep the memory of a burst for good. Giving back a part at a
-// time spares a busy server from faulting its working set in again.
+// Giving back a part at a time spares a busy server from faulting its working
+// set in again.
 void ReleaseSpareMemory() {
-#ifdef ROWCALL_TCMALLOC
-  constexpr size_t kKept = size_t{16} << 20;
-  size_t spare = 0;
-  MallocExtension_GetNumericProperty("tcmalloc.pageheap_free_bytes", &spare);
-  if (spare > kKept) MallocExtension_ReleaseToSystem((spare - kKept) / 2);
-#endif
+  constexpr int64_t kKept = int64_t{16} << 20;
+  ReleaseSpareHeap((SpareHeapBytes() - kKept) / 2);
 }
 
 using Loading = std::future<absl::StatusOr<Catalog::Contents>>;
@@ -70,7 +63,8 @@ absl::Status Serve(const ServerFlags& flags, Loading& loading) {
   RaiseDescriptorLimit();
   ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(flags));
   if (!flags.options.tables.tables.empty()) {
-    loading = std::async(std::launch::async, LoadTables, flags.options);
+    loading = std::async(std::launch::async, LoadTables, flags.options,
+                         server->memory());
   }
 
   constexpr absl::Duration kTick = absl::Milliseconds(25);

@@ -29,12 +29,16 @@ struct SecurityOptions {
   std::string token_file;
 };
 
+// The memory that a server takes apart from its tables and its requests.
+inline constexpr int64_t kProcessBytes = int64_t{64} << 20;
+
 struct ServerOptions {
   // At most one of the two. A server with neither is a gateway.
   TableFlags tables;
   std::string repository;
 
   std::string listen = "127.0.0.1:7400";
+  std::string health_listen;   // Empty for none.
   std::string metrics_listen;  // Empty for no metrics.
   Placement placement;
   std::vector<std::string> peers;
@@ -43,8 +47,11 @@ struct ServerOptions {
   int64_t max_request_bytes = int64_t{128} << 20;
   int64_t max_calls_in_flight = 1024;
   int64_t max_bytes_in_flight = int64_t{1} << 30;
-  // A caller that takes no bytes of its replies for this long is cut off.
+  // A caller that takes no bytes of its replies for this long is cut off, as is
+  // one that stops in the middle of a large request.
   absl::Duration write_timeout = absl::Seconds(10);
+  // After this long, callers are asked to connect again; 0 for never.
+  absl::Duration max_connection_age;
   int threads = 1;
 
   // How long to go on answering after SIGTERM, while callers move away.

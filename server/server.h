@@ -6,18 +6,13 @@
 
 #include "absl/status/statusor.h"
 #include "client/router/cluster_router.h"
+#include "core/base/memory_budget.h"
 #include "core/table/catalog.h"
 #include "server/flags.h"
 #include "server/frontend.h"
 #include "server/gate.h"
-#include "server/health.h"
 #include "server/metrics/metrics.h"
 #include "server/versions/manager.h"
-
-namespace grpc {
-class Server;
-class Service;
-}  // namespace grpc
 
 namespace rowcall {
 
@@ -32,6 +27,7 @@ class Server {
   ~Server();
 
   Catalog& catalog() { return catalog_; }
+  const std::shared_ptr<MemoryBudget>& memory() { return memory_; }
 
   // Brings the health service up to date. Call it often.
   void UpdateReadiness();
@@ -42,25 +38,23 @@ class Server {
  private:
   explicit Server(ServerFlags flags);
 
-  absl::Status CheckAddresses() const;
   absl::Status StartRouter();
   absl::Status StartListening();
+  void WarnIfExposed() const;
   absl::Status Readiness() const;
 
   // Each may refer to those above it.
   const ServerFlags flags_;
   const ServerOptions& options_ = flags_.options;
   std::atomic<bool> ready_ = false;
+  // Shared with loads, which may outlive the server.
+  const std::shared_ptr<MemoryBudget> memory_;
   Catalog catalog_;
   std::unique_ptr<Gate> gate_;
   std::unique_ptr<Metrics> metrics_;
   std::unique_ptr<VersionManager> versions_;  // Null without a repository.
   std::unique_ptr<ClusterRouter> router_;
-  std::unique_ptr<Health> health_ = Health::Create();
-  std::shared_ptr<grpc::Service> reflection_;
   std::unique_ptr<Frontend> frontend_;
-  std::unique_ptr<grpc::Server> server_;
-  std::unique_ptr<grpc::Server> health_server_;  // For --health-listen.
   std::shared_ptr<void> exporter_;
 };
 

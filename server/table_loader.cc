@@ -15,14 +15,15 @@ namespace rowcall {
 namespace {
 
 // An error now says more than the kernel killing the process later.
-absl::Status CheckFit(const std::map<std::string, TableData>& tables,
-                      const Placement& placement, int64_t limit) {
+absl::StatusOr<int64_t> BytesIfTheyFit(
+    const std::map<std::string, TableData>& tables, const Placement& placement,
+    int64_t limit) {
   int64_t needed = 0;
   for (const auto& [name, data] : tables) {
     ASSIGN_OR_RETURN(const TableInfo table, Inspect(name, data));
     needed += EstimateTableBytes(table, placement, data.keys.text.size());
   }
-  if (limit == 0 || needed <= limit) return absl::OkStatus();
+  if (limit == 0 || needed <= limit) return needed;
   return ResourceExhausted(
       "this shard's rows need {}, and the memory limit is {}; use more "
       "shards or raise --memory-limit",
@@ -31,11 +32,14 @@ absl::Status CheckFit(const std::map<std::string, TableData>& tables,
 
 }  // namespace
 
-absl::StatusOr<Catalog::Contents> LoadTables(const ServerOptions& options) {
+absl::StatusOr<Catalog::Contents> LoadTables(
+    const ServerOptions& options, const std::shared_ptr<MemoryBudget>& memory) {
   const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(const auto tables, ReadTables(options.tables));
-  RETURN_IF_ERROR(
-      CheckFit(tables, options.placement, options.versions.memory_limit));
+  ASSIGN_OR_RETURN(
+      const int64_t bytes,
+      BytesIfTheyFit(tables, options.placement, options.versions.memory_limit));
+  memory->SetTableBytes(bytes);
   ASSIGN_OR_RETURN(const auto snapshot,
                    LoadSnapshot(tables, options.placement));
 

@@ -12,7 +12,9 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "core/base/clock.h"
+#include "core/base/memory_budget.h"
 #include "core/lookup/plan.h"
+#include "core/table/snapshot.h"
 #include "rowcall/lookup.h"
 
 namespace rowcall {
@@ -42,13 +44,19 @@ struct Call {
   Clock::time_point started;
   Clock::time_point deadline;
 
+  // The caller's reservation, with what it held before, or else the call's own.
+  Reservation* memory = nullptr;
+  int64_t callers_bytes = 0;
+  std::optional<Reservation> own_memory;
+
   // These are made anew when the call starts over.
   std::shared_ptr<const ModelInfo> model;
   Layout layout;
   std::optional<Plan> plan;
   std::vector<Leg> legs;  // The plan's remote parts.
+  Plan::Part* local_part = nullptr;
+  std::shared_ptr<const Snapshot> snapshot;  // That answers it.
   int open_legs = 0;
-  int64_t reserved_bytes = 0;
 
   // A thread is working on the plan without the lock, so the call cannot end.
   bool busy = true;

@@ -49,7 +49,7 @@ class LanedRouter final : public ClusterRouter {
                     extras_.on_reports),
         resolver_(options_.targets, membership_),
         workers_(std::in_place, options_.streams),
-        shared_{options_, extras_, membership_, *workers_} {
+        shared_{options_, extras_, membership_, *workers_, memory_} {
     for (int i = 0; i < options_.streams; ++i) {
       lanes_.push_back(
           std::make_unique<Lane>(shared_, dialer, /*reports=*/i == 0));
@@ -70,8 +70,12 @@ class LanedRouter final : public ClusterRouter {
   }
 
   void LookupAsync(Request request, Callback done) override {
-    lanes_[turn_.fetch_add(1, std::memory_order_relaxed) % lanes_.size()]
-        ->LookupAsync(std::move(request), std::move(done));
+    NextLane().LookupAsync(std::move(request), std::move(done), nullptr);
+  }
+
+  void LookupWithin(Reservation& memory, Request request,
+                    Callback done) override {
+    NextLane().LookupAsync(std::move(request), std::move(done), &memory);
   }
 
   absl::StatusOr<Description> Describe() override {
@@ -126,11 +130,18 @@ class LanedRouter final : public ClusterRouter {
     return *lanes_[number % lanes_.size()];
   }
 
+  Lane& NextLane() {
+    return *lanes_[turn_.fetch_add(1, std::memory_order_relaxed) %
+                   lanes_.size()];
+  }
+
   const Options options_;
   const Extras extras_;
   Membership membership_;
   Resolver resolver_;
   std::optional<WorkerPool> workers_;
+  MemoryBudget budget_;
+  MemoryAccount memory_{budget_, options_.max_bytes_in_flight, /*small=*/0};
   Lane::Shared shared_;
   std::vector<std::unique_ptr<Lane>> lanes_;
   std::atomic<size_t> turn_{0};

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/router/observer.h"
+#include "core/base/memory_budget.h"
 #include "core/table/catalog.h"
 #include "rowcall/router.h"
 
@@ -34,6 +35,11 @@ class ClusterRouter : public Router {
   // As Router::Connect().
   static absl::StatusOr<std::unique_ptr<ClusterRouter>> Connect(Options options,
                                                                 Extras extras);
+
+  // As LookupAsync(), but adds what the lookup takes to `memory`, in place of
+  // the router's own bound. When `done` runs, only the results are left of it.
+  virtual void LookupWithin(Reservation& memory, Request request,
+                            Callback done) = 0;
 
   // OK if every shard has a server that holds every model's serving version.
   virtual absl::Status CheckCluster() const = 0;

@@ -215,6 +215,7 @@ Clock::time_point Dispatcher::Hedge(Call& call, Clock::time_point now) {
         leg.tries.back().link->MarkSlow(leg.allowance);
       const Choice choice = Choose(leg);
       if (choice.link != nullptr && hedges_.Spend() &&
+          call.memory->Add(Link::MostBytes(*leg.part)).ok() &&
           Try(leg, choice, now).ok() && options_.observer != nullptr) {
         options_.observer->OnHedge();
       }

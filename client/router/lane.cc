@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/reason.h"
 #include "core/base/status.h"
-#include "core/base/text.h"
 #include "core/lookup/choose_version.h"
+#include "core/lookup/cost.h"
 
 namespace rowcall {
 namespace {
@@ -26,13 +27,12 @@ thread_local bool in_callback = false;
 thread_local const Lane* batching = nullptr;
 
 // Work that would hold up a thread which other calls depend on.
-bool IsLarge(Call& call) {
-  constexpr size_t kLargeCost = size_t{4} << 20;
-  if (!call.plan) return false;
-  size_t cost = call.plan->bytes();
-  for (const Plan::Part& part : call.plan->parts()) cost += Link::CostOf(part);
-  return cost > kLargeCost;
+bool IsLarge(const Call& call) {
+  return call.plan && call.plan->cost() > kTurnCost;
 }
+
+// Planning takes time for each bag, and a few bytes can ask for millions.
+constexpr int64_t kManyBags = int64_t{1} << 18;
 
 // The local shard, or else each reachable one in turn.
 int PreferredShard(const ClusterView& view, unsigned turn) {
@@ -96,8 +96,10 @@ absl::StatusOr<Reply> Lane::Lookup(const Request& request) {
   return Conclude(*call);
 }
 
-void Lane::LookupAsync(Request request, Client::Callback done) {
+void Lane::LookupAsync(Request request, Client::Callback done,
+                       Reservation* memory) {
   const auto call = std::make_shared<Call>();
+  call->memory = memory;
   call->request = &call->owned_request.emplace(std::move(request));
   call->done = std::move(done);
   if (absl::Status status = Admit(call); !status.ok()) {
@@ -114,14 +116,18 @@ absl::Status Lane::Admit(const CallPtr& call) {
   }
   call->started = Clock::now();
   call->deadline = After(request.timeout);
+  if (call->memory == nullptr) {
+    call->memory = &call->own_memory.emplace(shared_.memory);
+  }
+  call->callers_bytes = call->memory->bytes();
   {
     const std::scoped_lock lock(mutex_);
     if (stopping_) return Cancelled("the router was destroyed");
     if (++shared_.calls > shared_.options.max_calls_in_flight) {
       --shared_.calls;
       Shed();
-      return ResourceExhausted("overloaded: {} lookups are in flight already",
-                               shared_.options.max_calls_in_flight);
+      return Overloaded("{} lookups are in flight already",
+                        shared_.options.max_calls_in_flight);
     }
     calls_.emplace(call.get(), call);
     if (call->done) ++async_calls_;
@@ -140,73 +146,84 @@ void Lane::Shed() const {
   if (shared_.extras.observer != nullptr) shared_.extras.observer->OnShed();
 }
 
-absl::Status Lane::MakePlan(Call& call, const ClusterView& view) {
+absl::Status Lane::Reserve(Call& call, int64_t bytes) const {
+  absl::Status status = call.memory->Add(bytes);
+  if (IsOverload(status)) Shed();
+  return status;
+}
+
+absl::Status Lane::CheckRequest(Call& call, const ClusterView& view) {
   call.legs.clear();
+  call.local_part = nullptr;
+  call.snapshot = nullptr;
   call.plan.reset();
-  shared_.bytes -= std::exchange(call.reserved_bytes, 0);
+  call.memory->Force(call.callers_bytes);
   if (view.models.empty() && (!view.layout || !view.down.empty())) {
     return view.Check();
   }
   ASSIGN_OR_RETURN(call.model, ChooseVersion(*call.request, view.models));
   call.layout = *view.layout;
-  const int preferred =
-      PreferredShard(view, turn_.fetch_add(1, std::memory_order_relaxed));
-  const bool all_local = view.members[0].local && view.members[0].accepted() &&
-                         call.layout.shards == 1;
-  ASSIGN_OR_RETURN(call.plan, Plan::Create(*call.request, *call.model,
-                                           {.layout = call.layout,
-                                            .limits = shared_.options.limits,
-                                            .preferred_shard = preferred,
-                                            .down = view.down,
-                                            .remote = !all_local}));
-  // A call that is alone may exceed the bound; the reply limit still holds.
-  call.reserved_bytes = call.plan->bytes();
-  const int64_t others = shared_.bytes.fetch_add(call.reserved_bytes);
-  if (others > 0 &&
-      others + call.reserved_bytes > shared_.options.max_bytes_in_flight) {
-    Shed();
-    return ResourceExhausted(
-        "overloaded: {} of replies are in flight already, and the limit is {}",
-        FormatBytes(others), FormatBytes(shared_.options.max_bytes_in_flight));
+  ASSIGN_OR_RETURN(call.plan, Plan::Check(*call.request, *call.model,
+                                          shared_.options.limits));
+  return Reserve(call, call.plan->MostBytes(call.layout));
+}
+
+absl::Status Lane::MakeParts(Call& call, const ClusterView& view) {
+  const Member& self = view.members[0];
+  const bool has_shard = self.local && self.accepted();
+  RETURN_IF_ERROR(call.plan->Prepare(
+      {.layout = call.layout,
+       .preferred_shard =
+           PreferredShard(view, turn_.fetch_add(1, std::memory_order_relaxed)),
+       .down = view.down,
+       .remote = !has_shard || call.layout.shards > 1}));
+
+  std::shared_ptr<const Snapshot> snapshot;
+  if (has_shard) {
+    snapshot =
+        shared_.extras.local->Find(call.model->name, call.model->version);
   }
-  return absl::OkStatus();
+  // A version that was loaded since the view was built has not been compared.
+  const bool holds =
+      snapshot && snapshot->model->content_id == call.model->content_id;
+  int64_t bytes = 0;
+  call.legs.reserve(call.plan->parts().size());
+  for (Plan::Part& part : call.plan->parts()) {
+    if (holds && part.shard == self.last_shard) {
+      call.local_part = &part;
+      call.snapshot = snapshot;
+      bytes += call.plan->LocalAnswerBytes(part);
+    } else {
+      Leg& leg = call.legs.emplace_back();
+      leg.call = &call;
+      leg.part = &part;
+      bytes += Link::MostBytes(part);
+    }
+  }
+  return Reserve(call, bytes);
 }
 
 void Lane::Launch(const CallPtr& call) {
   const std::shared_ptr<const ClusterView> view = shared_.membership.view();
-  const absl::Status planned = MakePlan(*call, *view);
-
-  Plan::Part* local_part = nullptr;
-  std::shared_ptr<const Snapshot> snapshot;
-  if (planned.ok()) {
-    const Member& self = view->members[0];
-    if (self.local && self.accepted()) {
-      snapshot =
-          shared_.extras.local->Find(call->model->name, call->model->version);
-    }
-    // A version that was loaded since the view was built has not been compared.
-    if (snapshot && snapshot->model->content_id != call->model->content_id) {
-      snapshot = nullptr;
-    }
-    call->legs.reserve(call->plan->parts().size());
-    for (Plan::Part& part : call->plan->parts()) {
-      if (snapshot && part.shard == self.last_shard) {
-        local_part = &part;
-      } else {
-        Leg& leg = call->legs.emplace_back();
-        leg.call = call.get();
-        leg.part = &part;
-      }
-    }
+  if (const absl::Status checked = CheckRequest(*call, *view); !checked.ok()) {
+    Send(call, *view, checked);
+  } else if (call->done && call->plan->bags() > kManyBags) {
+    shared_.workers.Post(
+        [=, this] { Send(call, *view, MakeParts(*call, *view)); });
+  } else {
+    Send(call, *view, MakeParts(*call, *view));
   }
+}
 
+void Lane::Send(const CallPtr& call, const ClusterView& view,
+                const absl::Status& planned) {
   Lock lock(mutex_);
   const Clock::time_point now = Clock::now();
   if (call->error.ok()) {
     if (planned.ok()) {
       if (!call->legs.empty())
         dispatcher_.Send(*call, now, /*hold=*/batching == this);
-    } else if (!view->models.empty() ||
+    } else if (!view.models.empty() ||
                !dispatcher_.AwaitConnections(*call, now)) {
       call->error = planned;
     }
@@ -217,7 +234,8 @@ void Lane::Launch(const CallPtr& call) {
     if (call->done) poll_until_ = now + kLinger;
     if (call->done && !polling_) wanted_.notify_one();
   }
-  if (local_part == nullptr || !call->error.ok() || call->restart_at) {
+  if (call->local_part == nullptr || !call->error.ok() || call->restart_at) {
+    call->snapshot = nullptr;
     call->busy = false;
     Settle(*call);
     Release(lock);
@@ -225,17 +243,23 @@ void Lane::Launch(const CallPtr& call) {
   }
   Release(lock);
   if (call->done && IsLarge(*call)) {
-    shared_.workers.Post(
-        [=, this] { AnswerLocally(call, *local_part, *snapshot); });
+    shared_.workers.Post([=, this] { AnswerLocally(call, now); });
   } else {
-    AnswerLocally(call, *local_part, *snapshot);
+    AnswerLocally(call, now);
   }
 }
 
-void Lane::AnswerLocally(const CallPtr& call, Plan::Part& part,
-                         const Snapshot& snapshot) {
-  const Clock::time_point started = Clock::now();
-  call->plan->AnswerLocally(part, snapshot, call->deadline);
+void Lane::AnswerLocally(const CallPtr& call, Clock::time_point started) {
+  Plan::Part& part = *call->local_part;
+  if (!call->done) {
+    call->plan->AnswerLocally(part, *call->snapshot, call->deadline);
+  } else if (!call->plan->AnswerForATurn(part, *call->snapshot,
+                                         call->deadline)) {
+    // The workers take large calls in turns, so that none waits for a long one.
+    shared_.workers.Post([=, this] { AnswerLocally(call, started); });
+    return;
+  }
+  call->snapshot = nullptr;
   if (part.status.ok() && shared_.extras.observer != nullptr) {
     shared_.extras.observer->OnShardAnswer(part.shard, part.ids,
                                            Clock::now() - started);
@@ -325,9 +349,10 @@ void Lane::Deliver(const CallPtr& call) {
 absl::StatusOr<Reply> Lane::Conclude(Call& call) {
   call.on_stop.reset();
   absl::StatusOr<Reply> reply =
-      call.error.ok() ? call.plan->Merge() : call.error;
+      call.error.ok() ? call.plan->Merge(call.deadline) : call.error;
+  const int64_t kept = reply.ok() ? call.plan->result_bytes() : 0;
   call.plan.reset();
-  shared_.bytes -= call.reserved_bytes;
+  call.memory->Force(call.own_memory ? 0 : call.callers_bytes + kept);
   --shared_.calls;
   return reply;
 }

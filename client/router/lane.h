@@ -33,8 +33,8 @@ class Lane {
     const ClusterRouter::Extras& extras;
     Membership& membership;
     WorkerPool& workers;  // For large asynchronous calls.
+    MemoryAccount& memory;
     std::atomic<int64_t> calls{0};
-    std::atomic<int64_t> bytes{0};
   };
 
   Lane(Shared& shared, Dialer dialer, bool reports);
@@ -43,7 +43,8 @@ class Lane {
   void Stop();
 
   absl::StatusOr<Reply> Lookup(const Request& request);
-  void LookupAsync(Request request, Client::Callback done);
+  // `memory` is as for ClusterRouter::LookupWithin(), or null.
+  void LookupAsync(Request request, Client::Callback done, Reservation* memory);
 
  private:
   using CallPtr = std::shared_ptr<Call>;
@@ -53,9 +54,12 @@ class Lane {
   absl::Status Admit(const CallPtr& call);
   void Shed() const;
   void Launch(const CallPtr& call);
-  absl::Status MakePlan(Call& call, const ClusterView& view);
-  void AnswerLocally(const CallPtr& call, Plan::Part& part,
-                     const Snapshot& snapshot);
+  absl::Status CheckRequest(Call& call, const ClusterView& view);
+  absl::Status MakeParts(Call& call, const ClusterView& view);
+  absl::Status Reserve(Call& call, int64_t bytes) const;
+  void Send(const CallPtr& call, const ClusterView& view,
+            const absl::Status& planned);
+  void AnswerLocally(const CallPtr& call, Clock::time_point started);
   void Deliver(const CallPtr& call);
   absl::StatusOr<Reply> Conclude(Call& call);
   void Run();

@@ -5,6 +5,7 @@
 
 #include "client/wire/convert.h"
 #include "client/wire/shard_codec.h"
+#include "core/base/reason.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -23,13 +24,16 @@ constexpr milliseconds kLongestBackoff{500};
 constexpr milliseconds kHurriedBackoff{20};
 constexpr milliseconds kConnectPatience{250};
 
-// Only so much is sent before it is answered. The rest waits here, where it can
-// still expire or be cancelled at no cost to the server. No call takes more
-// than an eighth of the window, so that a huge one leaves room for others.
+// A window holds 128 of the shortest calls, or 8 long ones.
 constexpr size_t kWindow = size_t{16} << 20;
+constexpr size_t kLongCall = kWindow / 8;
 size_t WindowShare(const Plan::Part& part) {
-  return std::clamp(Link::CostOf(part), kWindow / 128, kWindow / 8);
+  return std::clamp(Link::CostOf(part), kWindow / 128, kLongCall);
 }
+
+// A piece of an answer keeps the whole buffer that it arrived in. One that is
+// shorter than this, and must wait for the rest, is copied out.
+constexpr size_t kLeastKept = size_t{128} << 10;
 
 constexpr size_t kCoalescedBytes = size_t{1} << 20;
 // Room in a message for a ping and a window's worth of cancellations.
@@ -50,8 +54,18 @@ Link::~Link() {
 
 size_t Link::CostOf(const Plan::Part& part) {
   constexpr size_t kPerCall = 4096;
-  constexpr size_t kPerId = 64;
-  return kPerCall + kPerId * part.ids + part.answer_bytes;
+  return kPerCall + part.cost;
+}
+
+Link::Window& Link::WindowOf(const Plan::Part& part) {
+  return CostOf(part) < kLongCall ? short_calls_ : long_calls_;
+}
+
+int64_t Link::MostBytes(const Plan::Part& part) {
+  // The message, its encoding, the answer, and a list of missing keys as it
+  // arrives and as it is kept.
+  return 2 * wire::EncodedSizeBound(part.queries) + part.answer_bytes +
+         2 * sizeof(uint32_t) * part.keys;
 }
 
 absl::StatusOr<uint64_t> Link::Start(const Attempt& attempt) {
@@ -65,18 +79,18 @@ absl::StatusOr<uint64_t> Link::Start(const Attempt& attempt) {
         "--max-request-bytes",
         FormatBytes(bytes + kControlBytes), FormatBytes(max_request_bytes_));
   }
+  std::deque<uint64_t>& unsent = WindowOf(*attempt.part).unsent;
   // Behind a long queue, a call would expire just as its turn came.
   if (const auto oldest =
-          unsent_.empty() ? pending_.end() : pending_.find(unsent_.front());
+          unsent.empty() ? pending_.end() : pending_.find(unsent.front());
       oldest != pending_.end() &&
       attempt.started - oldest->second.attempt.started >
           (attempt.deadline - attempt.started) / 4) {
-    return ResourceExhausted("it is overloaded: {} calls are waiting for it",
-                             unsent_.size());
+    return Overloaded("{} calls are waiting for it", unsent.size());
   }
   pending_.emplace(++last_id_, Pending{attempt, bytes});
   outstanding_ += CostOf(*attempt.part);
-  unsent_.push_back(last_id_);
+  unsent.push_back(last_id_);
   return last_id_;
 }
 
@@ -87,8 +101,9 @@ void Link::Cancel(uint64_t id) {
 
 Link::Pending Link::Remove(uint64_t id) {
   Pending pending = std::move(pending_.extract(id).mapped());
-  outstanding_ -= CostOf(*pending.attempt.part);
-  if (pending.sent) window_used_ -= WindowShare(*pending.attempt.part);
+  const Plan::Part& part = *pending.attempt.part;
+  outstanding_ -= CostOf(part);
+  if (pending.sent) WindowOf(part).used -= WindowShare(part);
   return pending;
 }
 
@@ -141,7 +156,8 @@ void Link::OnClosed(const absl::Status& why) {
     owner_.OnEnded(*this, Remove(pending_.begin()->first).attempt,
                    Unavailable("{}", Message(why)));
   }
-  unsent_.clear();
+  short_calls_.unsent.clear();
+  long_calls_.unsent.clear();
   cancelled_.clear();
 }
 
@@ -151,8 +167,8 @@ void Link::OnWritable() {
 }
 
 void Link::Flush() {
-  if (!writable_ ||
-      (greeted_ && !wants_ping_ && unsent_.empty() && cancelled_.empty()))
+  if (!writable_ || (greeted_ && !wants_ping_ && short_calls_.unsent.empty() &&
+                     long_calls_.unsent.empty() && cancelled_.empty()))
     return;
   v1::ExchangeRequest& request = *request_;
   request.Clear();
@@ -164,7 +180,11 @@ void Link::Flush() {
   }
   request.mutable_cancelled()->Add(cancelled_.begin(), cancelled_.end());
   cancelled_.clear();
-  AddCalls(request);
+  size_t bytes = kControlBytes;
+  // Each kind goes first in turn, or a stream of one would keep the other out.
+  long_first_ = !long_first_;
+  AddCalls(long_first_ ? long_calls_ : short_calls_, request, bytes);
+  AddCalls(long_first_ ? short_calls_ : long_calls_, request, bytes);
 
   wire::Message message;
   message.Append(request);
@@ -175,18 +195,22 @@ void Link::Flush() {
   stream_->Write(std::move(message));
 }
 
-void Link::AddCalls(v1::ExchangeRequest& request) {
+// `bytes` is the size of the message so far.
+void Link::AddCalls(Window& window, v1::ExchangeRequest& request,
+                    size_t& bytes) {
+  if (window.unsent.empty()) return;
   const Clock::time_point now = Clock::now();
-  size_t bytes = kControlBytes;
-  for (; !unsent_.empty() && window_used_ < kWindow; unsent_.pop_front()) {
-    const auto found = pending_.find(unsent_.front());
+  for (; !window.unsent.empty() && window.used < kWindow;
+       window.unsent.pop_front()) {
+    const auto found = pending_.find(window.unsent.front());
     if (found == pending_.end() || found->second.attempt.deadline <= now)
       continue;
     Pending& pending = found->second;
-    bytes += pending.request_bytes;
     if (request.calls_size() > 0 &&
-        bytes > std::min(kCoalescedBytes, max_request_bytes_))
+        bytes + pending.request_bytes >
+            std::min(kCoalescedBytes, max_request_bytes_))
       return;
+    bytes += pending.request_bytes;
 
     const Attempt& attempt = pending.attempt;
     v1::Call& call = *request.add_calls();
@@ -200,7 +224,7 @@ void Link::AddCalls(v1::ExchangeRequest& request) {
     for (const ShardQuery& query : attempt.part->queries)
       wire::Encode(query, *call.add_queries());
     pending.sent = true;
-    window_used_ += WindowShare(*attempt.part);
+    window.used += WindowShare(*attempt.part);
   }
 }
 
@@ -254,16 +278,21 @@ void Link::ReadChunk(const v1::Chunk& chunk, const wire::Received& message,
     return;
   }
   Answer& answer = found->second.answer;
-  payload.Visit(chunk.size(),
-                [&](Piece piece) { answer.pieces.push_back(piece); });
-  answer.owners.push_back(message.owner);
+  if (!chunk.more() || chunk.size() >= kLeastKept) {
+    payload.Visit(chunk.size(),
+                  [&](Piece piece) { answer.pieces.push_back(piece); });
+    answer.owners.push_back(message.owner);
+  } else if (chunk.size() > 0) {
+    auto copy = std::make_shared_for_overwrite<std::byte[]>(chunk.size());
+    payload.Read(chunk.size(), copy.get());
+    answer.pieces.emplace_back(copy.get(), chunk.size());
+    answer.owners.push_back(std::move(copy));
+  }
   if (chunk.more()) return;
 
   Pending pending = Remove(chunk.id());
   if (chunk.code() != 0) {
-    owner_.OnEnded(*this, pending.attempt,
-                   absl::Status(static_cast<absl::StatusCode>(chunk.code()),
-                                chunk.message()));
+    owner_.OnEnded(*this, pending.attempt, wire::DecodeError(chunk));
     return;
   }
   const size_t queries = pending.attempt.part->queries.size();

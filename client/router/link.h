@@ -86,8 +86,10 @@ class Link final : private Stream::Listener {
   size_t outstanding() const { return outstanding_; }   // As CostOf().
   Clock::duration latency() const { return latency_; }  // Zero until known.
 
-  // Roughly the bytes that a server moves to answer `part`.
+  // The part's cost, and that of making a call.
   static size_t CostOf(const Plan::Part& part);
+  // The most memory that one attempt at the part takes.
+  static int64_t MostBytes(const Plan::Part& part);
 
  private:
   struct Pending {
@@ -97,12 +99,21 @@ class Link final : private Stream::Listener {
     Answer answer;
   };
 
+  // Only so much is sent before it is answered. The rest waits here, where it
+  // can still expire or be cancelled at no cost to the server.
+  struct Window {
+    size_t used = 0;
+    std::deque<uint64_t> unsent;  // May name attempts that were cancelled.
+  };
+
+  Window& WindowOf(const Plan::Part& part);
+
   void OnWritable() override;
   void OnMessage(const wire::Received& message) override;
   void OnClosed(const absl::Status& why) override;
 
   void Connect(Clock::time_point now);
-  void AddCalls(v1::ExchangeRequest& request);
+  void AddCalls(Window& window, v1::ExchangeRequest& request, size_t& bytes);
   absl::Status ReadNews(const v1::ResponseHeader& header);
   void ReadChunk(const v1::Chunk& chunk, const wire::Received& message,
                  PieceReader& payload);
@@ -119,11 +130,13 @@ class Link final : private Stream::Listener {
   size_t max_request_bytes_ = 0;
 
   absl::flat_hash_map<uint64_t, Pending> pending_;
-  std::deque<uint64_t> unsent_;  // May name attempts that were cancelled.
+  // Long calls have a window of their own, so that they hold up no others.
+  Window short_calls_;
+  Window long_calls_;
+  bool long_first_ = false;
   std::vector<uint64_t> cancelled_;
   uint64_t last_id_ = 0;
   size_t outstanding_ = 0;
-  size_t window_used_ = 0;
   Clock::duration latency_{};
 
   Clock::time_point dialed_;

@@ -8,7 +8,6 @@
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/message_lite.h"
 #include "grpcpp/support/byte_buffer.h"
-#include "grpcpp/support/proto_buffer_reader.h"
 #include "grpcpp/support/slice.h"
 
 namespace rowcall::wire {
@@ -100,16 +99,6 @@ Received Received::From(grpc::ByteBuffer& buffer) {
   buffer.Clear();
   received.owner = std::move(slices);
   return received;
-}
-
-bool Parse(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message) {
-  bool parsed = false;
-  {
-    grpc::ProtoBufferReader reader(&buffer);
-    parsed = reader.status().ok() && message.ParseFromZeroCopyStream(&reader);
-  }
-  buffer.Clear();
-  return parsed;
 }
 
 }  // namespace rowcall::wire

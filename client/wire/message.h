@@ -57,9 +57,6 @@ struct Received {
   static Received From(grpc::ByteBuffer& buffer);
 };
 
-// Whether `buffer` held a valid message. Empties it.
-bool Parse(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message);
-
 }  // namespace rowcall::wire
 
 #endif  // ROWCALL_CLIENT_WIRE_MESSAGE_H_

@@ -9,7 +9,6 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/kernels/kernels.h"
-#include "core/lookup/plan.h"
 
 namespace rowcall::wire {
 namespace {
@@ -149,16 +148,28 @@ void AppendResult(const Result& result, bool readable, Message& out) {
 
 }  // namespace
 
-absl::StatusOr<DecodedRequest> Decode(const v1::LookupRequest& message,
-                                      const Limits& limits) {
-  RETURN_IF_ERROR(CheckQueryCount(message.queries_size()));
+int64_t DecodedBytes(const v1::LookupRequest& message) {
+  const auto text_of = [](const v1::Id& id) {
+    return id.key().size() + id.byte_key().size();
+  };
+  int64_t copied = message.model().size();
   int64_t keys = 0;
   for (const v1::Query& query : message.queries()) {
     keys += query.keys_size() + query.byte_keys_size();
-    if (keys > limits.max_ids) {
-      return Annotate(TooManyIds(keys, "ids", limits.max_ids),
-                      "table " + Quote(query.table()));
-    }
+    // Planning copies the ids of stand-ins once more.
+    copied += sizeof(Query) + query.table().size() +
+              sizeof(int64_t) * (query.shape().dims_size() +
+                                 query.sparse().dense_shape_size()) +
+              2 * (text_of(query.default_id()) + text_of(query.padding_id()) +
+                   text_of(query.empty_bag_id()));
+  }
+  return keys * sizeof(std::string_view) + 2 * copied;
+}
+
+absl::StatusOr<DecodedRequest> Decode(const v1::LookupRequest& message) {
+  size_t keys = 0;
+  for (const v1::Query& query : message.queries()) {
+    keys += query.keys_size() + query.byte_keys_size();
   }
   DecodedRequest decoded{.request = {.model = message.model(),
                                      .version = message.version(),
@@ -175,16 +186,23 @@ absl::StatusOr<DecodedRequest> Decode(const v1::LookupRequest& message,
 }
 
 absl::StatusOr<Message> Encode(const Reply& reply, bool readable,
-                               const Limits& limits) {
+                               const Limits& limits, Reservation& memory) {
   constexpr int64_t kLargestMessage = std::numeric_limits<int32_t>::max();
   int64_t values = 0;
-  for (const Result& result : reply.results) values += result.values.size();
+  int64_t positions = 0;
+  for (const Result& result : reply.results) {
+    values += result.values.size();
+    positions += result.missing.size() + result.unavailable.size();
+  }
   if (readable &&
       values * 8 > std::min(limits.max_reply_bytes, kLargestMessage / 2)) {
     return ResourceExhausted(
         "{} readable values are above the reply limit; turn readable off",
         values);
   }
+  // A number is in the reply's list or a message's, and in an encoding that
+  // may be copied as it grows.
+  RETURN_IF_ERROR(memory.Add(32 * (positions + (readable ? values : 0))));
   v1::LookupResponse header;
   header.set_version(reply.version);
   Append<int>(reply.failed_shards, *header.mutable_failed_shards());

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/wire/message.h"
+#include "core/base/memory_budget.h"
 #include "rowcall/description.h"
 #include "rowcall/lookup.h"
 #include "rowcall/v1/embedding.pb.h"
@@ -20,14 +21,17 @@ struct DecodedRequest {
   std::vector<std::string_view> keys;  // Behind the queries' keys.
 };
 
+// The most memory that Decode() takes, with a copy of its request.
+int64_t DecodedBytes(const v1::LookupRequest& message);
+
 // Checks only what decoding needs; planning does the rest.
-absl::StatusOr<DecodedRequest> Decode(const v1::LookupRequest& message,
-                                      const Limits& limits);
+absl::StatusOr<DecodedRequest> Decode(const v1::LookupRequest& message);
 
 // A LookupResponse that shares the results' memory. Readable values take more
-// room than stored ones, so they can still exceed the reply limit.
+// room than stored ones, so they can still exceed the reply limit. What it
+// takes beyond the values is added to `memory`.
 absl::StatusOr<Message> Encode(const Reply& reply, bool readable,
-                               const Limits& limits);
+                               const Limits& limits, Reservation& memory);
 
 }  // namespace rowcall::wire
 

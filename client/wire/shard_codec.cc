@@ -4,6 +4,7 @@
 #include <string>
 
 #include "client/wire/spans.h"
+#include "core/base/reason.h"
 #include "core/base/status.h"
 #include "core/lookup/plan.h"
 
@@ -66,6 +67,15 @@ size_t EncodedSizeBound(std::span<const ShardQuery> queries) {
   return size;
 }
 
+int64_t DecodedBytes(const v1::Call& message) {
+  int64_t bytes = 0;
+  for (const v1::ShardQuery& query : message.queries()) {
+    bytes +=
+        sizeof(ShardQuery) + query.key_sizes_size() * sizeof(std::string_view);
+  }
+  return bytes;
+}
+
 absl::StatusOr<DecodedCall> Decode(const v1::Call& message) {
   // Each query of a request may bring two stand-in rows.
   if (static_cast<size_t>(message.queries_size()) > 3 * kMaxQueries) {
@@ -104,6 +114,23 @@ absl::StatusOr<DecodedCall> Decode(const v1::Call& message) {
          .clip = {query.max_norm(), query.norm_type()}});
   }
   return call;
+}
+
+void EncodeError(const absl::Status& error, v1::Chunk& chunk) {
+  chunk.set_code(static_cast<int>(error.code()));
+  chunk.set_message(std::string(error.message()));
+  chunk.set_reason(std::string(ReasonOf(error)));
+}
+
+absl::Status DecodeError(const v1::Chunk& chunk) {
+  absl::Status error(static_cast<absl::StatusCode>(chunk.code()),
+                     chunk.message());
+  const bool overloaded =
+      chunk.reason().empty()
+          ? chunk.message().starts_with(kOverloadedText)  // Release 0.1.
+          : chunk.reason() == kOverloaded;
+  if (overloaded && absl::IsResourceExhausted(error)) return AsOverload(error);
+  return error;
 }
 
 absl::StatusOr<PieceReader> DecodeResponse(std::span<const Piece> pieces,

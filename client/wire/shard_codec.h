@@ -30,8 +30,15 @@ struct DecodedCall {
   std::vector<std::string_view> keys;  // Behind the queries' string ids.
 };
 
+// The memory that Decode() takes.
+int64_t DecodedBytes(const v1::Call& message);
+
 // Checks only what decoding needs; CheckShardQueries() does the rest.
 absl::StatusOr<DecodedCall> Decode(const v1::Call& message);
+
+// A call's error, with its reason.
+void EncodeError(const absl::Status& error, v1::Chunk& chunk);
+absl::Status DecodeError(const v1::Chunk& chunk);
 
 // Parses an ExchangeResponse's header, and returns a reader of its payload,
 // which holds exactly the header's chunks.

@@ -37,7 +37,7 @@ class LocalEngine final : public Engine {
     for (Plan::Part& part : plan.parts()) {
       plan.AnswerLocally(part, snapshot, deadline);
     }
-    return plan.Merge();
+    return plan.Merge(deadline);
   }
 
   void LookupAsync(Request request, Callback done) override {

@@ -5,9 +5,11 @@
 #include <cstring>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "core/base/status.h"
 #include "core/kernels/kernels.h"
+#include "core/lookup/cost.h"
 #include "core/lookup/merge_bags.h"
 
 namespace rowcall {
@@ -81,60 +83,95 @@ void MergeScores(QueryPlan& plan, std::byte* out) {
   const RowAddress address = plan.default_row.row.data();
   const kernels::Rows default_row{
       {&address, 1}, checked.slice.Gathered(), checked.work.clip};
-  MergeItems(plan, SizeOf(checked.slice.format.accumulator()), out,
-             [&](size_t position, std::byte* score) {
-               const size_t bag = position / (checked.ids / checked.bags);
-               kernels::Score(
-                   default_row, checked.work.operation == Operation::kCosine,
-                   std::array<uint32_t, 1>{1},
-                   checked.query->score_against->subspan(bag * width, width),
-                   score);
-             });
+  const size_t size = SizeOf(checked.slice.format.accumulator());
+  // A bag's missing ids all have one score.
+  std::optional<size_t> scored_bag;
+  std::array<std::byte, sizeof(double)> score;
+  MergeItems(plan, size, out, [&](size_t position, std::byte* item) {
+    const size_t bag = position / (checked.ids / checked.bags);
+    if (std::exchange(scored_bag, bag) != bag) {
+      kernels::Score(default_row, checked.work.operation == Operation::kCosine,
+                     std::array<uint32_t, 1>{1},
+                     checked.query->score_against->subspan(bag * width, width),
+                     score.data());
+    }
+    std::memcpy(item, score.data(), size);
+  });
 }
 
 // Converts `count` rows that lie end to end.
-void ConvertRows(const std::byte* rows, size_t count, const RowSlice& slice,
-                 const kernels::Clip& clip, DType dtype, std::byte* out) {
+absl::Status ConvertRows(const std::byte* rows, size_t count,
+                         const RowSlice& slice, const kernels::Clip& clip,
+                         DType dtype, std::byte* out,
+                         const std::function<absl::Status()>& go_on) {
   std::array<RowAddress, 256> block;
-  for (size_t done = 0; done < count; done += block.size()) {
-    const auto addresses =
-        std::span(block).first(std::min(block.size(), count - done));
+  const size_t row_cost = slice.width() + ClipCost(clip, slice.width());
+  const size_t most = std::clamp<size_t>(kTurnCost / row_cost, 1, block.size());
+  for (size_t done = 0, cost = 0; done < count; done += most) {
+    if (cost >= kTurnCost) {
+      RETURN_IF_ERROR(go_on());
+      cost = 0;
+    }
+    const auto addresses = std::span(block).first(std::min(most, count - done));
     for (size_t i = 0; i < addresses.size(); ++i) {
       addresses[i] = rows + (done + i) * slice.format.bytes();
     }
     kernels::Convert({addresses, slice, clip}, dtype,
                      out + done * slice.width() * SizeOf(dtype));
+    cost += addresses.size() * row_cost;
   }
+  return absl::OkStatus();
 }
 
-void WriteValues(QueryPlan& plan) {
+absl::Status WriteValues(QueryPlan& plan,
+                         const std::function<absl::Status()>& go_on) {
   const CheckedQuery& checked = plan.checked;
-  const DType accumulator = checked.slice.format.accumulator();
   const auto merge = checked.gathers() ? MergeRows
                      : checked.pools() ? MergeBags
                                        : MergeScores;
-  if (checked.gathers() ? plan.IsVerbatim() : checked.dtype == accumulator) {
+  if (!plan.NeedsConversion()) {
     merge(plan, plan.Output());
-    return;
+    return absl::OkStatus();
   }
   const auto merged =
       std::make_unique_for_overwrite<std::byte[]>(checked.peak_bytes);
   merge(plan, merged.get());
   if (checked.gathers()) {
-    ConvertRows(merged.get(), checked.ids, checked.slice.Gathered(),
-                checked.work.clip, checked.dtype, plan.Output());
-    return;
+    return ConvertRows(merged.get(), checked.ids, checked.slice.Gathered(),
+                       checked.work.clip, checked.dtype, plan.Output(), go_on);
   }
   const size_t values = checked.result_bytes / SizeOf(checked.dtype);
-  ConvertRows(merged.get(), checked.bags,
-              RowSlice::Whole(
-                  {accumulator, Quantization::kNone, values / checked.bags}),
-              {}, checked.dtype, plan.Output());
+  const RowFormat format{checked.slice.format.accumulator(),
+                         Quantization::kNone, values / checked.bags};
+  return ConvertRows(merged.get(), checked.bags, RowSlice::Whole(format), {},
+                     checked.dtype, plan.Output(), go_on);
+}
+
+// The query's positions of the ids with that fate, in ascending order.
+std::vector<int64_t> PositionsOf(const QueryPlan& plan, Fate fate) {
+  std::vector<int64_t> positions;
+  positions.reserve(std::ranges::count(plan.fates, fate));
+  for (size_t i = 0; i < plan.fates.size(); ++i) {
+    if (plan.fates[i] == fate) positions.push_back(plan.QueryPosition(i));
+  }
+  if (!plan.bags.order.empty()) std::ranges::sort(positions);
+  return positions;
 }
 
 }  // namespace
 
-absl::StatusOr<Result> Merge(QueryPlan& plan) {
+size_t MergeCost(const CheckedQuery& checked) {
+  // Shards clip all but gathered rows and stand-ins.
+  size_t clipped = checked.gathers() ? checked.ids : 0;
+  if (checked.default_id) clipped += checked.pools() ? 1 : checked.bags;
+  if (checked.empty_bag_id) ++clipped;
+  constexpr size_t kBagCost = 16;
+  return checked.peak_bytes + checked.bags * kBagCost +
+         clipped * ClipCost(checked.work.clip, checked.slice.width());
+}
+
+absl::StatusOr<Result> Merge(QueryPlan& plan,
+                             const std::function<absl::Status()>& go_on) {
   const CheckedQuery& checked = plan.checked;
   RETURN_IF_ERROR(
       Receive(checked, "default_id", checked.default_id, plan.default_row));
@@ -142,19 +179,10 @@ absl::StatusOr<Result> Merge(QueryPlan& plan) {
                           plan.empty_bag_row));
   SettleFates(plan);
   RETURN_IF_ERROR(CheckNoneMissing(plan));
-  if (checked.result_bytes > 0) WriteValues(plan);
+  if (checked.result_bytes > 0) RETURN_IF_ERROR(WriteValues(plan, go_on));
 
-  Result result;
-  for (size_t i = 0; i < plan.fates.size(); ++i) {
-    if (plan.fates[i] == Fate::kMissing)
-      result.missing.push_back(plan.QueryPosition(i));
-    if (plan.fates[i] == Fate::kUnavailable)
-      result.unavailable.push_back(plan.QueryPosition(i));
-  }
-  if (!plan.bags.order.empty()) {
-    std::ranges::sort(result.missing);
-    std::ranges::sort(result.unavailable);
-  }
+  Result result{.missing = PositionsOf(plan, Fate::kMissing),
+                .unavailable = PositionsOf(plan, Fate::kUnavailable)};
   const std::span<const std::byte> bytes(plan.Output(), checked.result_bytes);
   ASSIGN_OR_RETURN(result.values,
                    Tensor::Borrow(checked.dtype, checked.shape, bytes,

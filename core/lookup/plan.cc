@@ -4,9 +4,10 @@
 #include <limits>
 #include <utility>
 
+#include "core/base/reason.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/lookup/execution.h"
+#include "core/lookup/cost.h"
 #include "core/lookup/merge.h"
 #include "core/lookup/sizes.h"
 
@@ -27,40 +28,61 @@ absl::Status AboutTable(const absl::Status& status,
 absl::StatusOr<Plan> Plan::Create(const Request& request,
                                   const ModelInfo& model,
                                   const Options& options) {
-  Plan plan(request, model);
-  RETURN_IF_ERROR(plan.CheckQueries(options.limits));
-  for (QueryPlan& query : plan.queries_) {
-    RETURN_IF_ERROR(AboutTable(Prepare(options.layout, options.remote, query),
-                               query.checked));
-  }
-  plan.GroupByShard(options);
+  ASSIGN_OR_RETURN(Plan plan, Check(request, model, options.limits));
+  RETURN_IF_ERROR(plan.Prepare(options));
   return plan;
+}
+
+absl::StatusOr<Plan> Plan::Check(const Request& request, const ModelInfo& model,
+                                 const Limits& limits) {
+  Plan plan(request, model);
+  RETURN_IF_ERROR(plan.CheckQueries(limits));
+  return plan;
+}
+
+int64_t Plan::MostBytes(const Layout& layout) const {
+  int64_t bytes = 0;
+  for (const QueryPlan& query : queries_) {
+    bytes += rowcall::MostBytes(layout, request_->allow_partial, query);
+  }
+  return bytes;
+}
+
+absl::Status Plan::Prepare(const Options& options) {
+  for (QueryPlan& query : queries_) {
+    RETURN_IF_ERROR(
+        AboutTable(rowcall::Prepare(options.layout, options.remote, query),
+                   query.checked));
+    cost_ += MergeCost(query.checked);
+  }
+  GroupByShard(options);
+  return absl::OkStatus();
 }
 
 absl::Status Plan::CheckQueries(const Limits& limits) {
   RETURN_IF_ERROR(CheckQueryCount(request_->queries.size()));
   const int64_t max_ids = std::min(limits.max_ids, kMostIds);
   int64_t ids = 0;
-  int64_t bags = 0;
   queries_.reserve(request_->queries.size());
   for (const Query& query : request_->queries) {
     CheckedQuery& checked = queries_.emplace_back().checked;
     ASSIGN_OR_RETURN(checked, CheckQuery(query, *model_));
     ids += checked.ids;
-    bags = SaturatingAdd(bags, checked.bags);
-    bytes_ = SaturatingAdd(bytes_, checked.peak_bytes);
-    if (bytes_ > limits.max_reply_bytes) {
+    bags_ = SaturatingAdd(bags_, checked.bags);
+    result_bytes_ = SaturatingAdd(result_bytes_, checked.peak_bytes);
+    if (result_bytes_ > limits.max_reply_bytes) {
       return AboutTable(
           ResourceExhausted("a result of shape {} takes the reply to {}, above "
                             "the limit of {}; "
                             "split the request or raise --max-reply-bytes",
-                            FormatShape(checked.shape), FormatBytes(bytes_),
+                            FormatShape(checked.shape),
+                            FormatBytes(result_bytes_),
                             FormatBytes(limits.max_reply_bytes)),
           checked);
     }
-    if (std::max(ids, bags) > max_ids) {
-      return AboutTable(TooManyIds(std::max(ids, bags),
-                                   ids >= bags ? "ids" : "bags", max_ids),
+    if (std::max(ids, bags_) > max_ids) {
+      return AboutTable(TooManyIds(std::max(ids, bags_),
+                                   ids >= bags_ ? "ids" : "bags", max_ids),
                         checked);
     }
   }
@@ -101,7 +123,12 @@ void Plan::GroupByShard(const Options& options) {
     Part& part = parts_.back();
     part.queries.push_back(share->query);
     part.ids += share->query.ids.size();
-    part.answer_bytes += AnswerBytes(*query->checked.table, share->query);
+    const TableInfo& table = *query->checked.table;
+    if (table.key_type != KeyType::kDense) part.keys += share->query.ids.size();
+    part.answer_bytes += AnswerBytes(table, share->query);
+    const size_t cost = CostOf(table, share->query);
+    part.cost += cost;
+    cost_ += cost;
   }
 }
 
@@ -112,38 +139,63 @@ std::span<const Plan::Origin> Plan::OriginsOf(const Part& part) const {
   return {first, part.queries.size()};
 }
 
+bool Plan::Origin::IsWholeResult() const {
+  return plan->IsVerbatim() && share == plan->split.shares().data() &&
+         share->positions.empty();
+}
+
+int64_t Plan::LocalAnswerBytes(const Part& part) const {
+  // The list of missing keys doubles as it grows.
+  int64_t bytes = part.keys * 2 * sizeof(uint32_t);
+  for (const Origin& origin : OriginsOf(part)) {
+    if (origin.IsWholeResult()) continue;
+    bytes += AnswerBytes(*origin.plan->checked.table, origin.share->query);
+  }
+  return bytes;
+}
+
 void Plan::AnswerLocally(Part& part, const Snapshot& snapshot,
                          Clock::time_point deadline) {
-  constexpr size_t kWorkBetweenChecks = size_t{1} << 20;
-  Answer& answer = part.answer;
-  answer.missing.reserve(part.queries.size());
-  for (const auto [query, share] : OriginsOf(part)) {
-    const size_t size = AnswerBytes(*query->checked.table, share->query);
-    std::byte* out = nullptr;
-    if (query->IsVerbatim() && share == query->split.shares().data() &&
-        share->positions.empty()) {
-      out = query->Output();
-    } else {
-      out = new std::byte[size];
-      answer.owners.emplace_back(out, std::default_delete<std::byte[]>());
-    }
-    answer.pieces.emplace_back(out, size);
-    std::vector<uint32_t>& missing = answer.missing.emplace_back();
-    for (Execution execution(share->query); !execution.done();) {
-      const size_t bytes =
-          execution.Next(*query->checked.table, kWorkBetweenChecks).bytes;
-      if (request_->stop.stop_requested()) {
-        part.status = Cancelled("the lookup was cancelled");
-      } else if (Clock::now() >= deadline) {
-        part.status =
-            DeadlineExceeded("shard {}: the deadline passed", part.shard);
-      } else {
-        part.status = execution.Run(snapshot, out, missing);
-      }
-      if (!part.status.ok()) return;
-      out += bytes;
-    }
+  while (!AnswerForATurn(part, snapshot, deadline)) {
   }
+}
+
+bool Plan::AnswerForATurn(Part& part, const Snapshot& snapshot,
+                          Clock::time_point deadline) {
+  if (request_->stop.stop_requested()) {
+    part.status = Cancelled("the lookup was cancelled");
+  } else if (Clock::now() >= deadline) {
+    part.status = DeadlineExceeded("shard {}: the deadline passed", part.shard);
+  }
+  const std::span<const Origin> origins = OriginsOf(part);
+  Answer& answer = part.answer;
+  answer.missing.reserve(origins.size());
+  for (size_t cost = 0; part.status.ok();) {
+    if (!execution_ || execution_->done()) {
+      if (answer.pieces.size() == origins.size()) break;
+      const Origin& next = origins[answer.pieces.size()];
+      const size_t size =
+          AnswerBytes(*next.plan->checked.table, next.share->query);
+      if (next.IsWholeResult()) {
+        out_ = next.plan->Output();
+      } else {
+        out_ = new std::byte[size];
+        answer.owners.emplace_back(out_, std::default_delete<std::byte[]>());
+      }
+      answer.pieces.emplace_back(out_, size);
+      answer.missing.emplace_back();
+      execution_.emplace(next.share->query);
+    }
+    if (cost >= kTurnCost) return false;
+    const Execution::Stretch stretch =
+        execution_->Next(*origins[answer.pieces.size() - 1].plan->checked.table,
+                         {.bytes = kTurnCost, .cost = kTurnCost});
+    part.status = execution_->Run(snapshot, out_, answer.missing.back());
+    out_ += stretch.bytes;
+    cost += stretch.cost;
+  }
+  execution_.reset();
+  return true;
 }
 
 // Gives each share its stretch of the answer, which came from another process
@@ -171,7 +223,7 @@ absl::Status Plan::HandOut(const Part& part) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Reply> Plan::Merge() {
+absl::StatusOr<Reply> Plan::Merge(Clock::time_point deadline) {
   Reply reply{.version = model_->version};
   for (const Part& part : parts_) {
     if (part.status.ok()) {
@@ -183,9 +235,25 @@ absl::StatusOr<Reply> Plan::Merge() {
     reply.failed_shards.push_back(part.shard);
     for (const Origin& origin : OriginsOf(part)) origin.share->failed = true;
   }
+  // A partial result is merged after the deadline, so merging gets a moment.
+  deadline = std::max(deadline, After(absl::Milliseconds(100)));
+  const std::function<absl::Status()> go_on = [this, deadline] {
+    if (request_->stop.stop_requested()) {
+      return Cancelled("the lookup was cancelled");
+    }
+    return Clock::now() < deadline
+               ? absl::OkStatus()
+               : DeadlineExceeded("the deadline passed while merging");
+  };
   reply.results.reserve(queries_.size());
+  size_t cost = 0;
   for (QueryPlan& query : queries_) {
-    absl::StatusOr<Result> result = rowcall::Merge(query);
+    if (cost >= kTurnCost) {
+      RETURN_IF_ERROR(go_on());
+      cost = 0;
+    }
+    cost += MergeCost(query.checked);
+    absl::StatusOr<Result> result = rowcall::Merge(query, go_on);
     if (!result.ok()) return AboutTable(result.status(), query.checked);
     reply.results.push_back(*std::move(result));
   }
@@ -206,12 +274,8 @@ absl::Status TooManyIds(int64_t count, std::string_view what, int64_t limit) {
 }
 
 bool IsShardFailure(const absl::Status& status) {
-  // The other RESOURCE_EXHAUSTED is a limit, which no retry would get past.
-  const bool overloaded =
-      absl::IsResourceExhausted(status) &&
-      Message(status).find("overloaded: ") != std::string_view::npos;
   return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status) ||
-         overloaded;
+         IsOverload(status);
 }
 
 }  // namespace rowcall

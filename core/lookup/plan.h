@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "core/base/clock.h"
+#include "core/lookup/execution.h"
 #include "core/lookup/piece_reader.h"
 #include "core/lookup/query_plan.h"
 #include "core/lookup/shard_query.h"
@@ -52,38 +54,66 @@ class Plan {
     int shard = 0;
     absl::InlinedVector<ShardQuery, 1> queries;
     size_t ids = 0;
+    size_t keys = 0;  // Those of `ids` that the shard may report as missing.
     size_t answer_bytes = 0;
+    size_t cost = 0;  // As CostOf().
 
     // For the user to set: the answer, or why there is none.
     Answer answer;
     absl::Status status;
   };
 
-  // Borrows `request` and `model`. Memory for results is not allocated yet.
+  // Check(), then Prepare().
   static absl::StatusOr<Plan> Create(const Request& request,
                                      const ModelInfo& model,
                                      const Options& options);
 
+  // Checks the request, and allocates nothing that grows with its ids or bags.
+  // Borrows `request` and `model`.
+  static absl::StatusOr<Plan> Check(const Request& request,
+                                    const ModelInfo& model,
+                                    const Limits& limits);
+
+  // The most memory that Prepare() and Merge() take, with the results. The
+  // parts' answers come on top.
+  int64_t MostBytes(const Layout& layout) const;
+  int64_t result_bytes() const { return result_bytes_; }
+  int64_t bags() const { return bags_; }
+
+  // Makes the parts. Memory for results is not allocated yet.
+  absl::Status Prepare(const Options& options);
+
   std::span<Part> parts() { return parts_; }  // In shard order.
 
-  // The memory that the results will take.
-  int64_t bytes() const { return bytes_; }
+  // Of answering all the parts and merging them, as CostOf() counts.
+  size_t cost() const { return cost_; }
 
   // Answers one of parts() from this process's memory, writing rows straight
   // into the result where nothing remains to be done to them. Gives up
   // soon after `deadline`, or once the request is cancelled.
   void AnswerLocally(Part& part, const Snapshot& snapshot,
                      Clock::time_point deadline = Clock::time_point::max());
+  // The same, a turn at a time and for one part at a time. Returns whether the
+  // part is answered or has failed.
+  bool AnswerForATurn(Part& part, const Snapshot& snapshot,
+                      Clock::time_point deadline);
+  // The memory that such an answer takes.
+  int64_t LocalAnswerBytes(const Part& part) const;
 
   // A part's error fails the request, unless it allows partial results and the
-  // error says that the shard could not answer. Call once.
-  absl::StatusOr<Reply> Merge();
+  // error says that the shard could not answer. A long merge gives up as
+  // AnswerLocally() does. Call once.
+  absl::StatusOr<Reply> Merge(
+      Clock::time_point deadline = Clock::time_point::max());
 
  private:
   // Where one of a part's queries came from.
   struct Origin {
     QueryPlan* plan;
     Share* share;
+
+    // Whether the share's answer is the query's result as it stands.
+    bool IsWholeResult() const;
   };
 
   Plan(const Request& request, const ModelInfo& model)
@@ -99,10 +129,16 @@ class Plan {
   std::vector<QueryPlan> queries_;
   std::vector<Origin> origins_;  // Of the parts' queries, end to end.
   std::vector<Part> parts_;
-  int64_t bytes_ = 0;
+  int64_t result_bytes_ = 0;
+  int64_t bags_ = 0;
+  size_t cost_ = 0;
+
+  // The query that is being answered locally, and where its answer goes on.
+  std::optional<Execution> execution_;
+  std::byte* out_ = nullptr;
 };
 
-// Two of Create()'s limits, for decoders that must allocate before it runs.
+// Two of Check()'s limits, for servers, which must parse before it runs.
 absl::Status CheckQueryCount(size_t queries);
 absl::Status TooManyIds(int64_t count, std::string_view what, int64_t limit);
 

@@ -125,10 +125,44 @@ bool QueryPlan::IsVerbatim() const {
          stored.dtype == checked.dtype && checked.work.clip.max_norm == 0;
 }
 
+bool QueryPlan::NeedsConversion() const {
+  return checked.gathers()
+             ? !IsVerbatim()
+             : checked.dtype != checked.slice.format.accumulator();
+}
+
 std::byte* QueryPlan::Output() {
   if (checked.query->out) return checked.query->out->data();
   if (!storage) storage.reset(new std::byte[checked.result_bytes]);
   return storage.get();
+}
+
+int64_t MostBytes(const Layout& layout, bool partial, const QueryPlan& plan) {
+  const CheckedQuery& checked = plan.checked;
+  const Query& query = *checked.query;
+  int64_t an_id = sizeof(Fate);
+  if (checked.gathers()) an_id += sizeof(Repeat);
+  if (checked.table->key_type != KeyType::kString && !query.keys.empty()) {
+    an_id += sizeof(int64_t);
+  }
+  // Sorting takes each id's bag and column. They are freed before the ids are
+  // copied into that order.
+  if (query.sparse) {
+    an_id += 2 * sizeof(int64_t) + sizeof(uint32_t) + sizeof(float);
+  }
+  // Its place in the result's list of missing or unavailable ids.
+  if (partial || query.on_missing != OnMissing::kError)
+    an_id += sizeof(int64_t);
+
+  int64_t bytes = checked.ids * an_id + checked.bags * sizeof(uint32_t) +
+                  checked.result_bytes;
+  if (plan.NeedsConversion()) bytes += checked.peak_bytes;
+  if (checked.default_id || checked.empty_bag_id) {
+    bytes += 2 * checked.slice.Gathered().format.bytes();
+  }
+  return bytes + Split::MostBytes(checked.work, checked.ids, checked.bags,
+                                  query.weights.has_value(), *checked.table,
+                                  layout);
 }
 
 absl::Status Prepare(const Layout& layout, bool find_repeats, QueryPlan& plan) {

@@ -59,10 +59,16 @@ struct QueryPlan {
 
   // Whether the result is the gathered rows as they are.
   bool IsVerbatim() const;
+  // Whether the shards' answers are merged in a buffer and then converted.
+  bool NeedsConversion() const;
 
   // The result's memory, allocated on first use.
   std::byte* Output();
 };
+
+// The most memory that Prepare() and merging take, the result included.
+// `partial` says whether shards may fail without failing the request.
+int64_t MostBytes(const Layout& layout, bool partial, const QueryPlan& plan);
 
 // Fills in `plan` from its `checked`, up to the shards' shares.
 absl::Status Prepare(const Layout& layout, bool find_repeats, QueryPlan& plan);

@@ -10,8 +10,6 @@
 namespace rowcall {
 namespace {
 
-constexpr size_t kLeastWork = 8;  // For an id, however short its row.
-
 absl::Status CheckRuns(const ShardQuery& query, const TableInfo& table) {
   if (!IsFloating(table.dtype)) {
     return InvalidArgument("{} rows can only be gathered", Name(table.dtype));
@@ -75,15 +73,6 @@ size_t AnswerBytes(const TableInfo& table, const ShardQuery& query) {
   const size_t values =
       query.pools() ? query.lengths.size() * slice.width() : query.ids.size();
   return values * SizeOf(slice.format.accumulator());
-}
-
-size_t WorkOf(const TableInfo& table, const ShardQuery& query) {
-  const size_t answer = AnswerBytes(table, query);
-  if (query.operation == Operation::kGather)
-    return std::max(answer, query.ids.size() * kLeastWork);
-  // Reading a row costs far less than sending one.
-  return answer +
-         query.ids.size() * std::max(FormatOf(table).bytes() / 16, kLeastWork);
 }
 
 absl::Status CheckShardQueries(std::span<const ShardQuery> queries,

@@ -48,10 +48,6 @@ RowSlice SliceOf(const TableInfo& table, const ShardQuery& query);
 // The size of the answer to a valid query.
 size_t AnswerBytes(const TableInfo& table, const ShardQuery& query);
 
-// The cost of a valid query, in bytes: its answer, and a share of the rows that
-// it reads.
-size_t WorkOf(const TableInfo& table, const ShardQuery& query);
-
 // Checks queries that came over the network.
 absl::Status CheckShardQueries(std::span<const ShardQuery> queries,
                                const ModelInfo& model, const Limits& limits);

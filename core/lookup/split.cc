@@ -7,7 +7,8 @@
 namespace rowcall {
 namespace {
 
-// A shard can pause, or stop, only between runs. Longer bags become several.
+// Longer bags become several runs, since a shard of release 0.1 can pause, or
+// stop, only between runs.
 constexpr size_t kLongestRun = 4096;
 
 bool HasLongBag(std::span<const uint32_t> offsets) {
@@ -83,6 +84,26 @@ Split::Split(const ShardQuery& whole, std::span<const uint32_t> offsets,
        shards);
   CollectLists(whole, SliceOf(table, whole).width());
   if (mirrored && !shares_.empty()) shares_[0].shard = Share::kAnyShard;
+}
+
+int64_t Split::MostBytes(const ShardQuery& work, int64_t ids, int64_t bags,
+                         bool weighted, const TableInfo& table,
+                         const Layout& layout) {
+  const int64_t shards = IsMirrored(table, layout) ? 1 : layout.shards;
+  const int64_t runs =
+      bags == 0 ? 0 : std::min<int64_t>(ids, bags * shards + ids / kLongestRun);
+  const int64_t an_id =
+      sizeof(uint16_t) + sizeof(uint32_t) + (weighted ? sizeof(float) : 0) +
+      (table.key_type == KeyType::kString ? sizeof(std::string_view)
+                                          : sizeof(int64_t));
+  // Each run has a copy of its bag's vector.
+  const int64_t a_run =
+      2 * sizeof(uint32_t) +
+      (Scores(work) ? SliceOf(table, work).width() * sizeof(float) : 0);
+  // A share is also listed in its shard's part of the plan.
+  const int64_t a_share = 3 * sizeof(Share);
+  return ids * an_id + runs * a_run +
+         std::max<int64_t>(std::min(ids, shards) - 1, 0) * a_share;
 }
 
 void Split::KeepWhole(const ShardQuery& whole,

@@ -48,6 +48,12 @@ class Split {
         const Layout& layout);
   Split() = default;
 
+  // The most memory that splitting takes, for `ids` ids in `bags` bags. Only
+  // the operation and the columns of `work` count.
+  static int64_t MostBytes(const ShardQuery& work, int64_t ids, int64_t bags,
+                           bool weighted, const TableInfo& table,
+                           const Layout& layout);
+
   // In shard order. None is empty.
   std::span<Share> shares() { return shares_; }
 

@@ -20,6 +20,7 @@ struct MetricSources {
   const Catalog& catalog;
   const ClusterRouter& router;
   const Gate& gate;
+  const MemoryBudget& memory;
   const std::atomic<bool>& ready;
 };
 

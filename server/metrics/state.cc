@@ -120,6 +120,12 @@ void AddState(const MetricSources& sources, Scrape& scrape) {
     AddModel(model, *report, scrape);
   }
   AddReplicas(sources, scrape);
+  scrape.Add("rowcall_request_memory_bytes",
+             "Memory that connections and requests have reserved.",
+             sources.memory.used());
+  scrape.Add("rowcall_request_memory_capacity_bytes",
+             "Memory that the tables leave for them.",
+             sources.memory.capacity());
   AddProcess(sources.flags.resources, scrape);
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "core/base/memory_budget.h"
 
 namespace rowcall {
 
@@ -14,26 +15,20 @@ namespace rowcall {
 class Admission {
  public:
   struct GiveBack {
-    int64_t amount = 0;
-    void operator()(std::atomic<int64_t>* used) const { *used -= amount; }
+    void operator()(std::atomic<int64_t>* calls) const { --*calls; }
   };
-  // A share of a bound, held until it is destroyed.
-  using Ticket = std::unique_ptr<std::atomic<int64_t>, GiveBack>;
+  // One call's place, held until it is destroyed.
+  using Slot = std::unique_ptr<std::atomic<int64_t>, GiveBack>;
 
-  Admission(int64_t max_calls, int64_t max_bytes)
-      : max_calls_(max_calls), max_bytes_(max_bytes) {}
+  Admission(MemoryBudget& budget, int64_t max_calls, int64_t max_bytes);
 
-  // These fail with RESOURCE_EXHAUSTED.
-  absl::StatusOr<Ticket> TakeCall();
-  // Small amounts are always granted, since the bound on calls covers them: a
-  // few huge calls cannot shut small ones out. So is any amount that is alone.
-  absl::StatusOr<Ticket> TakeBytes(int64_t bytes);
+  absl::StatusOr<Slot> TakeSlot();  // Fails as overload.
+  MemoryAccount& memory() { return memory_; }
 
  private:
   const int64_t max_calls_;
-  const int64_t max_bytes_;
   std::atomic<int64_t> calls_{0};
-  std::atomic<int64_t> bytes_{0};
+  MemoryAccount memory_;
 };
 
 }  // namespace rowcall

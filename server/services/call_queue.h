@@ -8,10 +8,12 @@
 #include <optional>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "client/wire/fields.h"
 #include "client/wire/message.h"
 #include "client/wire/shard_codec.h"
 #include "core/base/clock.h"
+#include "core/base/memory_budget.h"
 #include "core/lookup/execution.h"
 #include "core/table/catalog.h"
 #include "rowcall/description.h"
@@ -21,38 +23,24 @@
 
 namespace rowcall {
 
-// The calls that one router has sent, and their execution. Not thread-safe.
+// The calls that one router has sent, and their execution. Not thread-safe,
+// except for Read().
 //
 // Rows are read only when the stream can take another response, and only one
 // response's worth. So a large answer needs no large buffer and lets small ones
 // pass, work that expired is never done, and a router that stops reading holds
 // on to neither answers nor a version.
 class CallQueue {
- public:
-  // Borrows all but `limits`.
-  CallQueue(const Catalog& catalog, const Limits& limits, Admission& admission,
-            FrontendObserver& observer);
-
-  // Queues the calls, taking them out of `request`, and drops the cancelled.
-  void Add(v1::ExchangeRequest& request);
-
-  bool empty() const { return size() == 0; }
-  size_t size() const {
-    return small_.size() + large_.size() + failures_.size();
-  }
-
-  // Does the next stretch of work. Returns an ExchangeResponse with `header`,
-  // to which it adds the chunks.
-  wire::Message Respond(v1::ResponseHeader& header);
-
- private:
   struct Call {
+    explicit Call(MemoryAccount& account) : memory(account) {}
+
+    Reservation memory;
+    Admission::Slot slot;
     v1::Call message;
     wire::DecodedCall decoded;
     Clock::time_point arrived;
     Clock::time_point deadline;
-    Admission::Ticket slot;
-    Admission::Ticket memory;
+    size_t cost_so_far = 0;
 
     size_t query = 0;  // The one being answered, as are the next two.
     std::optional<Execution> execution;
@@ -60,26 +48,65 @@ class CallQueue {
     std::vector<v1::MissingKeys> missing;
   };
 
+ public:
+  // One ExchangeRequest, with each of its calls admitted or refused.
+  struct Batch {
+    Reservation memory;          // For all but the admitted calls.
+    v1::ExchangeRequest fields;  // All but the calls.
+    std::list<Call> small;
+    std::list<Call> large;
+    std::vector<v1::Chunk> refusals;
+  };
+
+  // Borrows all but `limits`. `messages` holds what is not one call's.
+  CallQueue(const Catalog& catalog, const Limits& limits, Admission& admission,
+            MemoryAccount& messages, FrontendObserver& observer);
+
+  // Parses call by call, so that one for which there is no memory fails alone.
+  // An error is the whole stream's.
+  absl::StatusOr<Batch> Read(Piece request) const;
+
+  // Queues the batch's calls, and drops the ones that it cancels.
+  void Add(Batch batch);
+
+  bool empty() const { return size() == 0; }
+  size_t size() const {
+    return small_.size() + large_.size() + refusals_.size();
+  }
+
+  // Does the next stretch of work. Returns an ExchangeResponse with `header`,
+  // to which it adds the chunks.
+  wire::Message Respond(v1::ResponseHeader& header);
+
+  // Gives back the memory of that response.
+  void OnSent() { sending_.clear(); }
+
+ private:
   // The response being made.
   struct Response;
 
   absl::StatusOr<std::shared_ptr<const Snapshot>> Find(
       const v1::Call& call) const;
+  absl::Status ReadCall(Piece bytes, Batch& batch) const;
   // Returns whether the call fits in one response.
-  absl::StatusOr<bool> Accept(Call& call);
+  absl::StatusOr<bool> Admit(Piece bytes, const wire::Footprint& footprint,
+                             Call& call) const;
   void Drain(std::list<Call>& calls, Response& response);
   absl::Status Advance(Call& call, Response& response, v1::Chunk& chunk);
-  void Report(const Call& call, const absl::Status& status);
+  void Report(const Call& call, const absl::Status& status) const;
 
   const Catalog& catalog_;
   const Limits limits_;
   Admission& admission_;
+  MemoryAccount& messages_;
   FrontendObserver& observer_;
 
   std::list<Call> small_;
   std::list<Call> large_;
-  std::vector<v1::Chunk> failures_;
   bool large_first_ = false;
+  std::vector<v1::Chunk> refusals_;
+  Reservation refusals_memory_;
+  std::vector<Reservation> sending_;  // Of the calls that the response ends.
 };
 
 }  // namespace rowcall

@@ -1,188 +1,99 @@
-#include <atomic>
-#include <stop_token>
+// rowcall.v1.EmbeddingService.
+
+#include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "client/wire/convert.h"
-#include "client/wire/count_fields.h"
-#include "client/wire/message.h"
 #include "client/wire/public_codec.h"
-#include "core/base/status.h"
+#include "core/base/reason.h"
 #include "core/lookup/plan.h"
-#include "server/services/handlers.h"
+#include "server/services/event_loop.h"
+#include "server/services/responder.h"
 
 namespace rowcall {
 namespace {
 
 // Planning a longer request would hold up the loop's other calls.
-constexpr size_t kLargeRequestBytes = size_t{256} << 10;
+constexpr int64_t kLargeRequestBytes = int64_t{256} << 10;
 
-// What Lookup and Describe have in common: one message each way, and a caller
-// who may not take the reply.
-class UnaryHandler : public Handler {
+class Lookup final : public Responder {
  public:
-  UnaryHandler(ServiceContext& context, EventLoop& loop)
-      : context_(context), loop_(loop) {}
+  Lookup(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}
 
-  void Tick(Clock::time_point now) final {
-    if (now > write_deadline_.load()) rpc_.TryCancel();
-  }
-
- protected:
-  // Answers the RPC, now or later and on any thread, through Finish().
-  virtual void Serve() = 0;
-
-  void* Arrival() {
-    rpc_.AsyncNotifyWhenDone(&ended_);
-    return Begin(arrived_);
-  }
-
-  absl::Status Admit() {
-    RETURN_IF_ERROR(context_.authorize(rpc_));
-    ASSIGN_OR_RETURN(slot_, Shed(context_.public_admission.TakeCall()));
-    return Reserve(incoming_.Length());
-  }
-
-  // The handler may be gone when this returns.
-  void Finish(absl::StatusOr<wire::Message> reply) {
-    // gRPC does not show a write's progress, so a long one gets more time.
-    const int64_t size = reply.ok() ? reply->size() : 0;
-    write_deadline_ =
-        Clock::now() + absl::ToChronoNanoseconds(
-                           context_.options.write_timeout * (1 + (size >> 26)));
-    if (reply.ok()) {
-      responder_.Finish(std::move(*reply).Release(), grpc::Status::OK,
-                        &finished_);
+  void OnMessage(std::unique_ptr<Inbound> message) override {
+    inbound_ = std::move(message);
+    absl::StatusOr<Admission::Slot> slot = context_.public_admission.TakeSlot();
+    if (!slot.ok()) return Refuse(slot.status());
+    slot_ = *std::move(slot);
+    if (absl::Status status = inbound_->MoveTo(memory_); !status.ok()) {
+      return Refuse(status);
+    }
+    if (inbound_->IsLargerThan(kLargeRequestBytes)) {
+      context_.public_workers.Post([this] { Route(); });
+    } else if (WouldExpireWaiting()) {
+      Refuse(
+          Overloaded("lookups wait for over a quarter of this one's timeout"));
     } else {
-      responder_.FinishWithError(ToGrpc(reply.status()), &finished_);
+      rpc_.loop().Defer([this] { Route(); });
     }
   }
 
-  // Replaces the bytes that the call is counted as holding.
-  absl::Status Reserve(int64_t bytes) {
-    memory_.reset();
-    ASSIGN_OR_RETURN(memory_, Shed(context_.public_admission.TakeBytes(bytes)));
-    return absl::OkStatus();
-  }
-
-  ServiceContext& context_;
-  EventLoop& loop_;
-  grpc::ServerContext rpc_;
-  grpc::ByteBuffer incoming_;
-  grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> responder_{&rpc_};
-  std::stop_source cancellation_;
+  void OnError(const absl::Status& error) override { Answer(error); }
 
  private:
-  absl::StatusOr<Admission::Ticket> Shed(
-      absl::StatusOr<Admission::Ticket> ticket) {
-    if (!ticket.ok()) context_.observer.OnShed();
-    return ticket;
-  }
-
-  void OnArrived(bool ok) {
-    if (!ok) return;
-    // gRPC reports the end only of an RPC that arrived.
-    Begin(ended_);
-    Begin(finished_);
-    Serve();
-  }
-
-  Admission::Ticket slot_;
-  Admission::Ticket memory_;
-  std::atomic<Clock::time_point> write_deadline_{Clock::time_point::max()};
-
-  Tag arrived_{this, [this](bool ok) { OnArrived(ok); }};
-  Tag ended_{this, [this](bool) { cancellation_.request_stop(); }};
-  // The load orders this thread after the one that called Finish().
-  Tag finished_{this, [this](bool) {
-                  write_deadline_.exchange(Clock::time_point::max());
-                }};
-};
-
-class LookupHandler final : public UnaryHandler {
- public:
-  using UnaryHandler::UnaryHandler;
-
-  void Listen() override {
-    context_.public_service.RequestLookup(&rpc_, &incoming_, &responder_,
-                                          loop_.queue(), loop_.queue(),
-                                          Arrival());
-  }
-
- private:
-  void Serve() override {
-    ListenForLookup(context_, loop_);
-    started_ = Clock::now();
-    if (const absl::Status admitted = Admit(); !admitted.ok()) {
-      Answer(admitted);
-    } else if (incoming_.Length() > kLargeRequestBytes) {
-      context_.workers.Post([this] { Route(); });
-    } else if (IsOverloaded()) {
-      context_.observer.OnShed();
-      Answer(ResourceExhausted(
-          "overloaded: lookups wait for over a quarter of this one's timeout"));
-    } else {
-      loop_.Defer([this] { Route(); });
-    }
-  }
-
   // Behind a long queue, a call would expire just as its turn came.
-  bool IsOverloaded() const {
-    const absl::Duration backlog = absl::FromChrono(loop_.Backlog(started_));
-    return backlog > absl::ZeroDuration() && backlog > TimeLeft() / 4;
+  bool WouldExpireWaiting() const {
+    const absl::Duration backlog =
+        absl::FromChrono(rpc_.loop().Backlog(Clock::now()));
+    return backlog > absl::ZeroDuration() && backlog > rpc_.TimeLeft() / 4;
   }
 
-  absl::Duration TimeLeft() const {
-    return rpc_.deadline() == std::chrono::system_clock::time_point::max()
-               ? absl::InfiniteDuration()
-               : absl::FromChrono(rpc_.deadline()) - absl::Now();
-  }
-
-  absl::Status CheckCounts() {
-    const auto [queries, keys] = wire::CountFields(
-        incoming_, v1::LookupRequest::kQueriesFieldNumber,
-        {v1::Query::kKeysFieldNumber, v1::Query::kByteKeysFieldNumber});
-    RETURN_IF_ERROR(CheckQueryCount(queries));
-    const int64_t max_ids = context_.options.limits.max_ids;
-    return keys > max_ids ? TooManyIds(keys, "ids", max_ids) : absl::OkStatus();
+  void Refuse(const absl::Status& error) {
+    if (IsOverload(error)) context_.observer.OnShed();
+    Answer(error);
   }
 
   absl::Status Decode() {
-    if (cancellation_.stop_requested())
+    if (rpc_.stop().stop_requested()) {
       return Cancelled("the lookup was cancelled");
-    if (incoming_.Length() > kLargeRequestBytes) RETURN_IF_ERROR(CheckCounts());
-    if (!wire::Parse(incoming_, message_)) {
-      return InvalidArgument(
-          "the request is not a valid LookupRequest; keys that are not UTF-8 "
-          "go in byte_keys");
     }
-    ASSIGN_OR_RETURN(decoded_, wire::Decode(message_, context_.options.limits));
+    const Limits& limits = context_.options.limits;
+    const auto check = [&](const wire::Footprint& footprint) {
+      RETURN_IF_ERROR(CheckQueryCount(footprint.children));
+      return footprint.strings > limits.max_ids
+                 ? TooManyIds(footprint.strings, "ids", limits.max_ids)
+                 : absl::OkStatus();
+    };
+    RETURN_IF_ERROR(inbound_->Parse(*message_, memory_, check));
+    RETURN_IF_ERROR(memory_.Add(wire::DecodedBytes(*message_) +
+                                message_->queries_size() * sizeof(QueryPlan)));
+    ASSIGN_OR_RETURN(decoded_, wire::Decode(*message_));
     return absl::OkStatus();
   }
 
   void Route() {
     if (const absl::Status decoded = Decode(); !decoded.ok()) {
-      Answer(decoded);
-      return;
+      return Refuse(decoded);
     }
     Request request = decoded_.request;
-    request.stop = cancellation_.get_token();
-    if (const absl::Duration left = TimeLeft();
+    request.stop = rpc_.stop();
+    if (const absl::Duration left = rpc_.TimeLeft();
         left != absl::InfiniteDuration()) {
       // The router gives up a little early, so that the caller still hears
       // which shard was late, or gets its partial result.
       request.timeout = left - std::min(left / 10, absl::Milliseconds(100));
     }
-    context_.router.LookupAsync(
-        std::move(request),
+    context_.router.LookupWithin(
+        memory_, std::move(request),
         [this](const absl::StatusOr<Reply>& reply) { Answer(reply); });
   }
 
   absl::StatusOr<wire::Message> Encode(const absl::StatusOr<Reply>& reply) {
     RETURN_IF_ERROR(reply.status());
-    ASSIGN_OR_RETURN(
-        wire::Message response,
-        wire::Encode(*reply, message_.readable(), context_.options.limits));
-    RETURN_IF_ERROR(Reserve(response.size()));
+    absl::StatusOr<wire::Message> response = wire::Encode(
+        *reply, message_->readable(), context_.options.limits, memory_);
+    if (IsOverload(response.status())) context_.observer.OnShed();
     return response;
   }
 
@@ -196,11 +107,20 @@ class LookupHandler final : public UnaryHandler {
                                  Clock::now() - started_);
     }
     // A ready server's router has tried every replica, and would again for each
-    // retry of the caller's. gRPC's retry policies honour this trailer.
+    // retry of the caller's.
     if (absl::IsUnavailable(response.status()) && HasTriedShards()) {
-      rpc_.AddTrailingMetadata("grpc-retry-pushback-ms", "-1");
+      rpc_.DiscourageRetries();
     }
-    Finish(std::move(response));
+    // The caller may be slow to take the reply, and only that is needed now.
+    inbound_.reset();
+    decoded_ = {};
+    message_.reset();
+    memory_.Force(response.ok() ? response->size() : 0);
+    if (response.ok()) {
+      rpc_.Finish(*std::move(response));
+    } else {
+      rpc_.Finish(response.status());
+    }
   }
 
   // Whether the request got past its choice of version, on a server in service.
@@ -213,44 +133,50 @@ class LookupHandler final : public UnaryHandler {
            serving->version >= std::max(request.version, request.min_version);
   }
 
-  Clock::time_point started_;
-  v1::LookupRequest message_;
+  const Clock::time_point started_ = Clock::now();
+  Admission::Slot slot_;
+  Reservation memory_{context_.public_admission.memory()};
+  std::unique_ptr<Inbound> inbound_;
+  std::optional<v1::LookupRequest> message_{std::in_place};
   wire::DecodedRequest decoded_;
 };
 
-class DescribeHandler final : public UnaryHandler {
+class Describe final : public Responder {
  public:
-  using UnaryHandler::UnaryHandler;
+  Describe(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}
 
-  void Listen() override {
-    context_.public_service.RequestDescribe(&rpc_, &incoming_, &responder_,
-                                            loop_.queue(), loop_.queue(),
-                                            Arrival());
+  // The request has no fields.
+  void OnMessage(std::unique_ptr<Inbound> message) override {
+    absl::StatusOr<wire::Message> response = Answer(*message);
+    if (response.ok()) return rpc_.Finish(*std::move(response));
+    if (IsOverload(response.status())) context_.observer.OnShed();
+    rpc_.Finish(response.status());
   }
 
  private:
-  void Serve() override {
-    ListenForDescribe(context_, loop_);
-    Finish(Describe());
-  }
-
-  absl::StatusOr<wire::Message> Describe() {
-    RETURN_IF_ERROR(Admit());
+  absl::StatusOr<wire::Message> Answer(Inbound& message) {
+    RETURN_IF_ERROR(message.Open().status());
+    ASSIGN_OR_RETURN(slot_, context_.public_admission.TakeSlot());
     ASSIGN_OR_RETURN(const Description description, context_.router.Describe());
     wire::Message response;
     response.Append(wire::Encode(description));
+    RETURN_IF_ERROR(memory_.Resize(response.size()));
     return response;
   }
+
+  Admission::Slot slot_;
+  Reservation memory_{context_.public_admission.memory()};
 };
 
 }  // namespace
 
-void ListenForLookup(ServiceContext& context, EventLoop& loop) {
-  loop.Add(std::make_unique<LookupHandler>(context, loop));
+std::unique_ptr<Responder> RespondToLookup(ServiceContext& context, Rpc& rpc) {
+  return std::make_unique<Lookup>(context, rpc);
 }
 
-void ListenForDescribe(ServiceContext& context, EventLoop& loop) {
-  loop.Add(std::make_unique<DescribeHandler>(context, loop));
+std::unique_ptr<Responder> RespondToDescribe(ServiceContext& context,
+                                             Rpc& rpc) {
+  return std::make_unique<Describe>(context, rpc);
 }
 
 }  // namespace rowcall

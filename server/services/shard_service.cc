@@ -1,13 +1,14 @@
+// rowcall.v1.ShardService.
+
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "client/wire/convert.h"
-#include "client/wire/count_fields.h"
-#include "client/wire/message.h"
 #include "client/wire/shard_codec.h"
 #include "core/base/status.h"
 #include "server/services/call_queue.h"
-#include "server/services/handlers.h"
+#include "server/services/responder.h"
 
 namespace rowcall {
 namespace {
@@ -15,110 +16,87 @@ namespace {
 // A router keeps far fewer calls in flight; past this, nothing more is read.
 constexpr size_t kMostQueued = 256;
 
-// Calls and queries in one message: several times what a router sends.
-constexpr int64_t kMostParts = int64_t{1} << 16;
+// Routers put calls together into messages of up to this size.
+constexpr int64_t kLargeMessageBytes = int64_t{1} << 20;
 
-absl::Status CheckCounts(grpc::ByteBuffer& message) {
-  // Each takes at least a tag and a length.
-  if (message.Length() <= 2 * kMostParts) return absl::OkStatus();
-  const auto [calls, queries] =
-      wire::CountFields(message, v1::ExchangeRequest::kCallsFieldNumber,
-                        {v1::Call::kQueriesFieldNumber});
-  if (calls + queries <= kMostParts) return absl::OkStatus();
-  return ResourceExhausted(
-      "the message has {} calls and queries; the most is {}", calls + queries,
-      kMostParts);
-}
-
-class ExchangeHandler final : public Handler {
+class Exchange final : public Responder {
  public:
-  ExchangeHandler(ServiceContext& context, EventLoop& loop)
-      : context_(context),
-        loop_(loop),
+  Exchange(ServiceContext& context, Rpc& rpc)
+      : Responder(context, rpc),
         calls_(context.catalog, context.options.limits, context.shard_admission,
-               context.observer) {}
+               context.messages, context.observer) {}
 
-  void Listen() override {
-    context_.shard_service.RequestExchange(&rpc_, &stream_, loop_.queue(),
-                                           loop_.queue(), Begin(arrived_));
+  void OnMessage(std::unique_ptr<Inbound> message) override {
+    message_ = std::move(message);
+    if (message_->IsLargerThan(kLargeMessageBytes)) {
+      opening_ = true;
+      rpc_.Offload(
+          context_.shard_workers, [this] { Open(); }, [this] { Take(); });
+    } else {
+      Open();
+      Take();
+    }
   }
 
-  void Tick(Clock::time_point now) override {
-    if (!open_) return;
-    if (writing_ &&
-        now - write_started_ >
-            absl::ToChronoNanoseconds(context_.options.write_timeout)) {
-      rpc_.TryCancel();
-    }
-    if (now >= next_authorization_) Authorize(now);  // A token can be revoked.
+  void OnLastMessage() override {
+    read_all_ = true;
     Proceed();
   }
+
+  void OnError(const absl::Status& error) override {
+    finished_ = true;
+    rpc_.Finish(error);
+  }
+
+  void OnWritten() override {
+    calls_.OnSent();
+    Proceed();
+  }
+
+  void Tick() override { Proceed(); }
 
  private:
-  void OnArrived(bool ok) {
-    if (!ok) return;
-    ListenForExchange(context_, loop_);
-    open_ = true;
-    Authorize(Clock::now());
-    Proceed();
-  }
-
-  void Authorize(Clock::time_point now) {
-    next_authorization_ = now + std::chrono::seconds(1);
-    error_.Update(context_.authorize(rpc_));
-  }
-
-  void OnRead(bool ok) {
-    reading_ = false;
-    if (ok) {
-      error_.Update(Take());
+  void Open() {
+    const absl::StatusOr<Piece> bytes = message_->Open();
+    if (bytes.ok()) {
+      batch_.emplace(calls_.Read(*bytes));
     } else {
-      read_all_ = true;
+      batch_.emplace(bytes.status());
     }
-    Proceed();
+    message_.reset();
   }
 
-  absl::Status Take() {
-    RETURN_IF_ERROR(CheckCounts(incoming_));
-    v1::ExchangeRequest request;
-    if (!wire::Parse(incoming_, request)) {
-      return InvalidArgument("the message is not a valid ExchangeRequest");
-    }
+  void Take() {
+    opening_ = false;
+    absl::StatusOr<CallQueue::Batch> batch = *std::move(batch_);
+    if (finished_) return;
+    if (!batch.ok()) return OnError(batch.status());
     if (protocol_ == 0) {
-      if (request.protocol() < wire::kOldestProtocol) {
-        return FailedPrecondition(
-            "the router speaks protocol {}, and this server {} to {}",
-            request.protocol(), wire::kOldestProtocol, wire::kProtocol);
+      const uint32_t offered = batch->fields.protocol();
+      if (offered < wire::kOldestProtocol) {
+        return OnError(FailedPrecondition(
+            "the router speaks protocol {}, and this server {} to {}", offered,
+            wire::kOldestProtocol, wire::kProtocol));
       }
-      protocol_ = std::min(request.protocol(), wire::kProtocol);
+      protocol_ = std::min(offered, wire::kProtocol);
     }
-    owes_pong_ |= request.ping();
-    if (open_) calls_.Add(request);
-    return absl::OkStatus();
-  }
-
-  void OnWritten(bool ok) {
-    writing_ = false;
-    if (!ok) error_.Update(absl::CancelledError());
+    owes_pong_ |= batch->fields.ping();
+    calls_.Add(*std::move(batch));
     Proceed();
   }
 
   // Starts whichever operations are due.
   void Proceed() {
-    if (!open_) return;
-    if (!writing_) {
-      if (!error_.ok() ||
-          (calls_.empty() && !owes_pong_ && (context_.closing || read_all_))) {
-        open_ = false;
-        stream_.Finish(ToGrpc(error_), Begin(finished_));
-        return;
+    const bool over = context_.closing || read_all_;
+    if (!rpc_.writing()) {
+      if (over && !opening_ && calls_.empty() && !owes_pong_) {
+        finished_ = true;
+        return rpc_.Finish(absl::OkStatus());
       }
       Write();
     }
-    if (!reading_ && !read_all_ && error_.ok() && !context_.closing &&
-        calls_.size() < kMostQueued) {
-      reading_ = true;
-      stream_.Read(&incoming_, Begin(read_));
+    if (!over && !opening_ && !rpc_.reading() && calls_.size() < kMostQueued) {
+      rpc_.Read();
     }
   }
 
@@ -126,7 +104,6 @@ class ExchangeHandler final : public Handler {
     if (protocol_ == 0) return;
     std::shared_ptr<const Report> report = context_.catalog.report();
     if (calls_.empty() && !owes_pong_ && report == reported_) return;
-    header_.Clear();
     if (!reported_) {
       header_.set_protocol(protocol_);
       header_.set_max_request_bytes(context_.options.max_request_bytes);
@@ -135,41 +112,35 @@ class ExchangeHandler final : public Handler {
     reported_ = std::move(report);
     header_.set_pong(std::exchange(owes_pong_, false));
     wire::Message response = calls_.Respond(header_);
-    writing_ = true;
-    write_started_ = Clock::now();
-    stream_.Write(std::move(response).Release(), Begin(written_));
+    // A cleared message keeps its memory, which is only worth it for a little.
+    if (header_.GetCachedSize() > 4096) {
+      v1::ResponseHeader().Swap(&header_);
+    } else {
+      header_.Clear();
+    }
+    rpc_.Write(std::move(response));
   }
 
-  ServiceContext& context_;
-  EventLoop& loop_;
-  grpc::ServerContext rpc_;
-  grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_{
-      &rpc_};
-  grpc::ByteBuffer incoming_;
   CallQueue calls_;
   v1::ResponseHeader header_;
 
-  bool open_ = false;
-  bool reading_ = false;
+  // A worker has the next two while `opening_`.
+  std::unique_ptr<Inbound> message_;
+  std::optional<absl::StatusOr<CallQueue::Batch>> batch_;
+  bool opening_ = false;
+
   bool read_all_ = false;
-  bool writing_ = false;
+  bool finished_ = false;
   bool owes_pong_ = false;
   uint32_t protocol_ = 0;
-  absl::Status error_;
   std::shared_ptr<const Report> reported_;
-  Clock::time_point write_started_;
-  Clock::time_point next_authorization_;
-
-  Tag arrived_{this, [this](bool ok) { OnArrived(ok); }};
-  Tag read_{this, [this](bool ok) { OnRead(ok); }};
-  Tag written_{this, [this](bool ok) { OnWritten(ok); }};
-  Tag finished_{this, [](bool) {}};
 };
 
 }  // namespace
 
-void ListenForExchange(ServiceContext& context, EventLoop& loop) {
-  loop.Add(std::make_unique<ExchangeHandler>(context, loop));
+std::unique_ptr<Responder> RespondToExchange(ServiceContext& context,
+                                             Rpc& rpc) {
+  return std::make_unique<Exchange>(context, rpc);
 }
 
 }  // namespace rowcall

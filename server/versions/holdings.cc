@@ -28,37 +28,52 @@ void CountMemory(const Snapshot& snapshot, MemoryBlocks& blocks) {
 
 }  // namespace
 
-absl::Status Holdings::Reserve(const std::string& model, int64_t bytes) {
-  if (memory_limit_ == 0 || bytes == 0) return absl::OkStatus();
-  const int64_t available = AvailableMemory();
+int64_t Holdings::ReservedBytes() const {
+  int64_t reserved = 0;
+  for (const auto& [name, size] : reserved_) reserved += size;
+  return reserved;
+}
 
-  const std::scoped_lock lock(mutex_);
+int64_t Holdings::UsedBytes() const {
   MemoryBlocks blocks = being_freed_;
-  bool in_flux = !blocks.empty() || !removed_.empty() || !reserved_.empty();
   for (const auto& snapshot : removed_) CountMemory(*snapshot, blocks);
   for (const auto& [name, versions] : models_) {
-    in_flux |= versions.size() > 1;
     for (const auto& [number, version] : versions) {
       CountMemory(*version.snapshot, blocks);
     }
   }
-  int64_t reserved = 0;
-  for (const auto& [name, size] : reserved_) reserved += size;
-  int64_t used = reserved;
+  int64_t used = ReservedBytes();
   for (const auto& [block, size] : blocks) used += size;
+  return used;
+}
 
+absl::Status Holdings::Reserve(const std::string& model, int64_t bytes) {
+  if (bytes == 0) return absl::OkStatus();
+  const int64_t available = AvailableMemory();
+
+  const std::scoped_lock lock(mutex_);
+  const int64_t used = UsedBytes();
+  const bool in_flux =
+      !being_freed_.empty() || !removed_.empty() || !reserved_.empty() ||
+      std::ranges::any_of(
+          models_, [](const auto& entry) { return entry.second.size() > 1; });
   const ErrorFactory error =
       in_flux && bytes <= memory_limit_ ? Unavailable : ResourceExhausted;
-  if (bytes > memory_limit_ - used) {
+  if (memory_limit_ > 0 && bytes > memory_limit_ - used) {
     return error(
         "it needs {} of memory, but {} of the limit of {} are in use; use "
         "more shards or a narrower --dtype, or raise --memory-limit",
         FormatBytes(bytes), FormatBytes(used), FormatBytes(memory_limit_));
   }
-  if (bytes > available - reserved) {
+  if (memory_limit_ > 0 && bytes > available - ReservedBytes()) {
     return error(
         "it needs {} of memory, which the machine does not have free; make "
         "room, or load it regardless with --memory-limit 0",
+        FormatBytes(bytes));
+  }
+  if (!budget_->TrySetTableBytes(used + bytes)) {
+    return Unavailable(
+        "it needs {} of memory, which requests in flight are using",
         FormatBytes(bytes));
   }
   reserved_[model] = bytes;
@@ -68,6 +83,7 @@ absl::Status Holdings::Reserve(const std::string& model, int64_t bytes) {
 void Holdings::CancelReservation(const std::string& model) {
   const std::scoped_lock lock(mutex_);
   reserved_.erase(model);
+  budget_->SetTableBytes(UsedBytes());
 }
 
 void Holdings::Add(LoadedVersion version) {
@@ -159,6 +175,7 @@ Holdings::Tidied Holdings::Tidy() {
 
   const std::scoped_lock lock(mutex_);
   tidied.unfinished = !removed_.empty();
+  budget_->SetTableBytes(UsedBytes());
   return tidied;
 }
 

@@ -6,9 +6,11 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "core/base/memory_budget.h"
 #include "core/repository/loader.h"
 #include "core/table/snapshot.h"
 
@@ -18,8 +20,9 @@ namespace rowcall {
 // Thread-safe, and quick but for Tidy().
 class Holdings {
  public:
-  // In bytes; 0 for no limit.
-  explicit Holdings(int64_t memory_limit) : memory_limit_(memory_limit) {}
+  // The limit is in bytes; 0 for none. `budget` is kept told of their memory.
+  Holdings(int64_t memory_limit, std::shared_ptr<MemoryBudget> budget)
+      : memory_limit_(memory_limit), budget_(std::move(budget)) {}
 
   // Sets memory aside for a model's load, until Add() or CancelReservation().
   // Fails with UNAVAILABLE if memory that will soon be free might make the
@@ -49,11 +52,16 @@ class Holdings {
  private:
   using Versions = std::map<uint64_t, LoadedVersion>;
 
+  // These need the lock.
+  int64_t ReservedBytes() const;
+  int64_t UsedBytes() const;  // With those reserved.
+
   void FreeUnread();
   bool Replace(const std::shared_ptr<const TableShard>& table,
                const std::shared_ptr<const TableShard>& settled);
 
   const int64_t memory_limit_;
+  const std::shared_ptr<MemoryBudget> budget_;
   mutable std::mutex mutex_;
   std::map<std::string, Versions> models_;  // None is empty.
   std::vector<std::shared_ptr<const Snapshot>> removed_;

@@ -40,13 +40,15 @@ bool SameStatus(const ModelStatus& a, const ModelStatus& b) {
 class Manager final : public VersionManager {
  public:
   Manager(std::string directory, const Placement& placement,
-          const VersionOptions& options, Catalog& catalog)
+          const VersionOptions& options, Catalog& catalog,
+          std::shared_ptr<MemoryBudget> memory)
       : directory_(std::move(directory)),
         placement_(placement),
         poll_interval_(absl::ToChronoNanoseconds(options.poll_interval)),
         grace_period_(absl::ToChronoNanoseconds(options.grace_period)),
         catalog_(catalog),
-        holdings_(std::make_shared<Holdings>(options.memory_limit)) {}
+        holdings_(std::make_shared<Holdings>(options.memory_limit,
+                                             std::move(memory))) {}
 
   ~Manager() override { Stop(); }
 
@@ -295,9 +297,10 @@ class Manager final : public VersionManager {
 
 std::unique_ptr<VersionManager> VersionManager::Create(
     std::string directory, const Placement& placement,
-    const VersionOptions& options, Catalog& catalog) {
+    const VersionOptions& options, Catalog& catalog,
+    std::shared_ptr<MemoryBudget> memory) {
   return std::make_unique<Manager>(std::move(directory), placement, options,
-                                   catalog);
+                                   catalog, std::move(memory));
 }
 
 }  // namespace rowcall

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/memory_budget.h"
 #include "core/partition/partition.h"
 #include "core/table/catalog.h"
 #include "server/options.h"
@@ -23,11 +24,12 @@ class VersionManager {
     std::function<bool()> all_tried;
   };
 
-  // Does nothing until Start(). `catalog` must outlive the manager.
-  static std::unique_ptr<VersionManager> Create(std::string directory,
-                                                const Placement& placement,
-                                                const VersionOptions& options,
-                                                Catalog& catalog);
+  // Does nothing until Start(). `catalog` must outlive the manager. It
+  // keeps `memory` told of what the tables take.
+  static std::unique_ptr<VersionManager> Create(
+      std::string directory, const Placement& placement,
+      const VersionOptions& options, Catalog& catalog,
+      std::shared_ptr<MemoryBudget> memory);
 
   // Stops first.
   virtual ~VersionManager() = default;

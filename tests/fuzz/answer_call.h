@@ -13,8 +13,8 @@
 
 namespace rowcall {
 
-// Decodes, checks and runs a call in one piece. Each query's answer has an
-// allocation of its own, so that ASan sees any overrun.
+// Decodes, checks and runs a call in as few stretches as can be. Each query's
+// answer has an allocation of its own, so that ASan sees any overrun.
 inline absl::StatusOr<Answer> AnswerCall(const v1::Call& message,
                                          const Snapshot& snapshot,
                                          const Limits& limits) {
@@ -22,11 +22,16 @@ inline absl::StatusOr<Answer> AnswerCall(const v1::Call& message,
   RETURN_IF_ERROR(CheckShardQueries(call.queries, *snapshot.model, limits));
   Answer answer;
   for (const ShardQuery& query : call.queries) {
-    Execution execution(query);
-    const auto bytes = std::make_shared<std::vector<std::byte>>(
-        execution.Next(snapshot.model->tables[query.table], SIZE_MAX).bytes);
-    RETURN_IF_ERROR(
-        execution.Run(snapshot, bytes->data(), answer.missing.emplace_back()));
+    const TableInfo& table = snapshot.model->tables[query.table];
+    const auto bytes =
+        std::make_shared<std::vector<std::byte>>(AnswerBytes(table, query));
+    std::vector<uint32_t>& missing = answer.missing.emplace_back();
+    std::byte* out = bytes->data();
+    for (Execution execution(query); !execution.done();) {
+      const size_t size = execution.Next(table, {SIZE_MAX, SIZE_MAX}).bytes;
+      RETURN_IF_ERROR(execution.Run(snapshot, out, missing));
+      out += size;
+    }
     answer.pieces.emplace_back(*bytes);
     answer.owners.push_back(bytes);
   }

@@ -12,8 +12,10 @@
 
 #include "client/wire/public_codec.h"
 #include "core/lookup/local_engine.h"
+#include "server/services/inbound.h"
 #include "tests/fuzz/answer_call.h"
 #include "tests/fuzz/mutate_message.h"
+#include "tests/fuzz/require_measured.h"
 #include "tests/fuzz/small_cluster.h"
 
 namespace rowcall {
@@ -87,13 +89,44 @@ void RequireSame(const Query& query, const Result& a, const Result& b) {
 }
 
 void RequireEncodes(const Reply& reply, bool readable) {
-  auto message = wire::Encode(reply, readable, kSmallLimits);
+  MemoryBudget budget;
+  MemoryAccount account(budget);
+  Reservation memory(account);
+  auto message = wire::Encode(reply, readable, kSmallLimits, memory);
   if (!message.ok()) return Require(readable, "a reply within limits encodes");
   grpc::ByteBuffer buffer = std::move(*message).Release();
+  grpc::Slice bytes;
   v1::LookupResponse response;
-  Require(wire::Parse(buffer, response) &&
+  Require(buffer.DumpToSingleSlice(&bytes).ok() &&
+              response.ParseFromArray(bytes.begin(), bytes.size()) &&
               std::cmp_equal(response.results_size(), reply.results.size()),
           "a stock client can parse the reply");
+}
+
+// Opens the bytes both as they are and as a compressed message, which they
+// mostly are not.
+bool ParseAsAServerDoes(const uint8_t* data, size_t size,
+                        v1::LookupRequest& message) {
+  MemoryBudget budget;
+  MemoryAccount account(budget);
+  const auto parse = [&](grpc_compression_algorithm compression) {
+    grpc_slice slice = grpc_slice_from_copied_buffer(
+        reinterpret_cast<const char*>(data), size);
+    grpc::ByteBuffer buffer;
+    *reinterpret_cast<grpc_byte_buffer**>(&buffer) =
+        grpc_raw_compressed_byte_buffer_create(&slice, 1, compression);
+    grpc_slice_unref(slice);
+    Reservation memory(account);
+    return Inbound(buffer, {1 << 20, "of this fuzzer"}, account)
+        .Parse(message, memory)
+        .ok();
+  };
+  parse(GRPC_COMPRESS_GZIP);
+  const bool parsed = parse(GRPC_COMPRESS_NONE);
+  Require(budget.used() == 0, "a dropped message holds no memory");
+  Require(parsed == v1::LookupRequest().ParseFromArray(data, size),
+          "a short message is refused only if it is malformed");
+  return parsed;
 }
 
 }  // namespace
@@ -109,8 +142,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                                      {{2, Strategy::kDiv, 60}}};
 
   v1::LookupRequest message;
-  if (!message.ParseFromArray(data, size)) return 0;
-  const auto decoded = wire::Decode(message, kSmallLimits);
+  if (!ParseAsAServerDoes(data, size, message)) return 0;
+  RequireMeasured(message, data, size);
+  const auto decoded = wire::Decode(message);
   if (!decoded.ok()) return 0;
   const Request& request = decoded->request;
   const auto expected = engine->Lookup(request);

@@ -29,7 +29,8 @@ status=0
 for target in "${targets[@]}"; do
   work=$build/fuzz/$target
   mkdir -p "$work/corpus"
-  arguments=(-max_total_time="$seconds" -timeout=25 -artifact_prefix="$work/" "$work/corpus")
+  arguments=(-max_total_time="$seconds" -timeout=25 -rss_limit_mb=1024 -malloc_limit_mb=256
+    -artifact_prefix="$work/" "$work/corpus")
   if [[ -d tests/fuzz/seeds/$target ]]; then arguments+=("tests/fuzz/seeds/$target"); fi
   if [[ -f tests/fuzz/$target.dict ]]; then arguments+=(-dict="tests/fuzz/$target.dict"); fi
   if UBSAN_OPTIONS=print_stacktrace=1 "$build/tests/bin/$target" "${arguments[@]}" 2>"$work/log"; then

@@ -7,12 +7,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "server/services/call_queue.h"
 #include "tests/fuzz/answer_call.h"
 #include "tests/fuzz/mutate_message.h"
+#include "tests/fuzz/require_measured.h"
 #include "tests/fuzz/small_cluster.h"
 
 namespace rowcall {
@@ -75,6 +77,26 @@ std::map<uint64_t, Outcome> Drain(CallQueue& queue) {
   return outcomes;
 }
 
+// A fuzzer would never guess the content id, so calls that name no model get
+// a valid heading. Their ids are even, and those of all others odd.
+// Returns what the former must come to.
+std::map<uint64_t, Outcome> MakeValid(v1::ExchangeRequest& request,
+                                      const Snapshot& snapshot) {
+  std::map<uint64_t, Outcome> expected;
+  for (v1::Call& call : *request.mutable_calls()) {
+    call.set_id(call.id() | 1);
+    if (!call.model().empty()) continue;
+    call.set_id(2 * expected.size());
+    call.set_timeout_micros(~uint64_t{0});
+    call.set_model(snapshot.model->name);
+    call.set_version(snapshot.model->version);
+    call.set_content_id(snapshot.model->content_id);
+    expected[call.id()] = InOnePiece(call, snapshot);
+  }
+  for (const uint64_t id : request.cancelled()) expected.erase(id);
+  return expected;
+}
+
 }  // namespace
 
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size,
@@ -85,35 +107,32 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size,
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   constexpr Placement kPlacement = {{.shards = 2, .mirror_below = 60}, 0};
   static const auto snapshot = SmallCluster(kPlacement.layout).front();
-  v1::ExchangeRequest request;
-  if (!request.ParseFromArray(data, size) || request.calls_size() > 8) return 0;
-
-  // A fuzzer would never guess the content id, so calls that name no model get
-  // a valid heading. Their ids are even, and those of all others odd.
-  std::map<uint64_t, Outcome> expected;
-  for (v1::Call& call : *request.mutable_calls()) {
-    call.set_id(call.id() | 1);
-    if (!call.model().empty()) continue;
-    call.set_id(2 * expected.size());
-    call.set_timeout_micros(~uint64_t{0});
-    call.set_model(snapshot->model->name);
-    call.set_version(snapshot->model->version);
-    call.set_content_id(snapshot->model->content_id);
-    expected[call.id()] = InOnePiece(call, *snapshot);
-  }
-  for (const uint64_t id : request.cancelled()) expected.erase(id);
-
   Catalog catalog(kPlacement);
   catalog.Publish({.snapshots = {snapshot}});
-  Admission admission(/*max_calls=*/8, /*max_bytes=*/1 << 30);
+  MemoryBudget budget;
+  MemoryAccount messages(budget);
+  Admission admission(budget, /*max_calls=*/8, /*max_bytes=*/1 << 30);
   NoObserver observer;
-  CallQueue queue(catalog, kLimits, admission, observer);
-  queue.Add(request);
+  CallQueue queue(catalog, kLimits, admission, messages, observer);
+  // Whatever the bytes are, reading them is safe and gives its memory back.
+  queue.Read(std::as_bytes(std::span(data, size))).IgnoreError();
+  Require(budget.used() == 0, "a dropped batch holds no memory");
+
+  v1::ExchangeRequest request;
+  if (!request.ParseFromArray(data, size) || request.calls_size() > 8) return 0;
+  RequireMeasured(request, data, size);
+  const std::map<uint64_t, Outcome> expected = MakeValid(request, *snapshot);
+  const std::string encoded = request.SerializeAsString();
+  auto batch = queue.Read(std::as_bytes(std::span(encoded)));
+  Require(batch.ok(), "a request that parses can be read");
+  queue.Add(*std::move(batch));
   const std::map<uint64_t, Outcome> outcomes = Drain(queue);
   for (const auto& [id, outcome] : expected) {
     Require(outcomes.contains(id) && outcomes.at(id) == outcome,
             "chunks add up to the answer");
   }
+  queue.OnSent();
+  Require(budget.used() == 0, "answered calls hold no memory");
   return 0;
 }
 

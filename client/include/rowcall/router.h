@@ -40,7 +40,8 @@ class Router : public Client {
     // Streams to each server, each with a thread; 0 follows the CPU count.
     int streams = 0;
 
-    // Calls beyond either bound fail at once with RESOURCE_EXHAUSTED.
+    // Calls beyond either bound fail at once with RESOURCE_EXHAUSTED. The bytes
+    // are all that calls take: plans, messages, shards' answers and results.
     int64_t max_calls_in_flight = 1024;
     int64_t max_bytes_in_flight = int64_t{1} << 30;
   };

@@ -7,6 +7,8 @@
 #include <optional>
 #include <random>
 
+#include "core/base/reason.h"
+#include "core/lookup/cost.h"
 #include "core/lookup/execution.h"
 #include "gtest/gtest.h"
 #include "tests/unit/tables.h"
@@ -37,7 +39,8 @@ void AnswerInPieces(const Snapshot& snapshot, size_t work, Plan::Part& part) {
     std::vector<uint32_t>& missing = part.answer.missing.emplace_back();
     for (Execution execution(query); !execution.done();) {
       const size_t size =
-          execution.Next(snapshot.model->tables[query.table], work).bytes;
+          execution.Next(snapshot.model->tables[query.table], {work, 4 * work})
+              .bytes;
       ASSERT_THAT(execution.Run(snapshot, out, missing), IsOk());
       out += size;
     }
@@ -364,6 +367,53 @@ TEST_F(FourShards, ALongBagIsCutSoThatAShardCanPause) {
   EXPECT_EQ(Floats(reply.results[1].values), std::vector<float>(10'000, 6));
 }
 
+// Rows of 4,096 equal values, whose 3-norm is 16 times the value.
+TEST(CostlyRuns, AreAnsweredInPiecesThatAddUp) {
+  constexpr int64_t kWidth = 4096;
+  auto values = std::make_shared<std::vector<float>>(2 * kWidth, 0.03125F);
+  std::fill_n(values->begin(), kWidth, 5.0F);
+  const TableData table{.parts = {Must(Tensor::Borrow(
+                            DType::kFloat32, {2, kWidth},
+                            std::as_bytes(std::span(*values)), values))}};
+  const Shards shards = Load({{"t", table}}, {});
+  std::vector<int64_t> ids(203, 1);
+  ids[150] = 0;  // Clipped to 1/16.
+  const std::vector<int64_t> lengths = {2, 200, 1};
+  const std::vector<float> weights(ids.size(), 2), vector(kWidth, 1);
+  const Query bags{.table = "t",
+                   .ids = ids,
+                   .lengths = lengths,
+                   .max_norm = 1,
+                   .norm_type = 3};
+  Request request{.queries = {bags, bags, bags}};
+  request.queries[0].combiner = Combiner::kSum;
+  request.queries[0].weights = weights;
+  request.queries[1].combiner = Combiner::kMax;
+  request.queries[2].lengths.reset();
+  request.queries[2].score_against = vector;
+
+  Plan plan = Must(Plan::Create(request, *shards[0]->model, {}));
+  int turns = 1;
+  while (!plan.AnswerForATurn(plan.parts()[0], *shards[0],
+                              Clock::time_point::max())) {
+    ++turns;
+  }
+  EXPECT_GE(turns, plan.parts()[0].cost / kTurnCost / 2);
+  const Reply reply = Must(plan.Merge());
+  const auto last_column = [&](int query, int bag) {
+    return Floats(reply.results[query].values)[(bag + 1) * kWidth - 1];
+  };
+  EXPECT_FLOAT_EQ(last_column(0, 0), 4 / 32.0);
+  EXPECT_FLOAT_EQ(last_column(0, 1), 402 / 32.0);
+  EXPECT_FLOAT_EQ(last_column(0, 2), 2 / 32.0);
+  EXPECT_FLOAT_EQ(last_column(1, 1), 1 / 16.0);
+  EXPECT_FLOAT_EQ(last_column(1, 2), 1 / 32.0);
+  std::vector<float> scores(ids.size(), 128);
+  scores[150] = 256;
+  EXPECT_THAT(Floats(reply.results[2].values),
+              testing::Pointwise(testing::FloatEq(), scores));
+}
+
 TEST_F(FourShards, LocalWorkStopsAtTheDeadline) {
   request_.queries = {{.table = "small", .ids = odd_}};
   Plan plan = Make();
@@ -396,8 +446,10 @@ TEST_F(FourShards, AFailedShardIsAnErrorUnlessPartialResultsAreAllowed) {
   EXPECT_FALSE(
       RunWithout(1, absl::InvalidArgumentError("the request's fault")).ok());
   EXPECT_FALSE(RunWithout(1, TooManyIds(3, "ids", 2)).ok());
-  EXPECT_TRUE(
-      RunWithout(1, absl::ResourceExhaustedError("overloaded: 9")).ok());
+  EXPECT_TRUE(RunWithout(1, Annotate(Overloaded("9 calls"), "shard 1")).ok());
+  EXPECT_FALSE(
+      RunWithout(1, ResourceExhausted("table \"overloaded: \" is too wide"))
+          .ok());
 }
 
 TEST_F(FourShards, AnAnswerOfTheWrongSizeIsRefused) {

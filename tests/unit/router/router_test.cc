@@ -235,11 +235,11 @@ TEST_F(RouterTest, ACallbackMayStartACallButNotBlock) {
 }
 
 TEST_F(RouterTest, ShedsCallsBeyondItsBounds) {
-  Start(1, 1, {.max_calls_in_flight = 2, .max_bytes_in_flight = 1000});
+  Start(1, 1, {.max_calls_in_flight = 2, .max_bytes_in_flight = 2000});
   servers_[0]->Freeze();
   auto first = Send(For(both_));
   EXPECT_THAT(router_->Lookup(For(RandomIds(100))),
-              Fails(kResourceExhausted, "of replies are in flight"));
+              Fails(kResourceExhausted, "are in flight already"));
   auto second = Send(For(both_));
   EXPECT_THAT(router_->Lookup(For(both_)),
               Fails(kResourceExhausted, "2 lookups are in flight"));

@@ -1,8 +1,5 @@
 #include "tests/unit/router/test_server.h"
 
-#include "grpcpp/security/server_credentials.h"
-#include "grpcpp/server.h"
-#include "grpcpp/server_builder.h"
 #include "tests/unit/tables.h"
 
 namespace rowcall {
@@ -11,27 +8,16 @@ TestServer::TestServer(int shard, int shards, ServerOptions options)
     : options_(std::move(options)),
       placement_{{.shards = shards, .mirror_below = 0}, shard},
       catalog_(placement_),
+      gate_(Must(Gate::Create({}))),
       router_(Must(ClusterRouter::Start({}, {.local = &catalog_}))) {
   Serve(1);
-  grpc::ServerBuilder builder;
-  int port = 0;
-  builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(),
-                           &port);
-  frontend_ = Frontend::Register(
-      builder, {options_, catalog_, *router_, *this,
-                [](const auto&) { return absl::OkStatus(); }});
-  server_ = builder.BuildAndStart();
-  frontend_->Start();
-  address_ = "127.0.0.1:" + std::to_string(port);
+  options_.listen = "127.0.0.1:0";
+  frontend_ = Must(
+      Frontend::Start({options_, catalog_, *router_, *gate_, memory_, *this}));
+  address_ = "127.0.0.1:" + std::to_string(frontend_->port());
 }
 
-TestServer::~TestServer() {
-  Thaw();
-  frontend_->CloseStreams();
-  server_->Shutdown(std::chrono::system_clock::now() +
-                    std::chrono::milliseconds(200));
-  frontend_->Stop();
-}
+TestServer::~TestServer() { Thaw(); }
 
 void TestServer::Serve(uint64_t version) {
   Snapshot snapshot = *Must(

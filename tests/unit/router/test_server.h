@@ -8,11 +8,8 @@
 #include "client/router/cluster_router.h"
 #include "core/table/catalog.h"
 #include "server/frontend.h"
+#include "server/gate.h"
 #include "server/options.h"
-
-namespace grpc {
-class Server;
-}
 
 namespace rowcall {
 
@@ -51,9 +48,10 @@ class TestServer final : private FrontendObserver {
   std::atomic<bool> frozen_{false};
   std::atomic<int> queries_{0};
   std::string address_;
+  MemoryBudget memory_;
+  std::unique_ptr<Gate> gate_;
   std::unique_ptr<ClusterRouter> router_;
   std::unique_ptr<Frontend> frontend_;
-  std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace rowcall

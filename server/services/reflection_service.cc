@@ -1,14 +1,16 @@
-#include "server/reflection.h"
+// Server reflection. gRPC's own implementation cannot be made to ask for a
+// token.
 
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/descriptor.pb.h>
 
 #include <set>
 #include <string>
+#include <utility>
 
 #include "core/base/status.h"
 #include "grpc/reflection/v1/reflection.pb.h"
-#include "server/blocking_service.h"
+#include "server/services/responder.h"
 
 namespace rowcall {
 namespace {
@@ -62,7 +64,7 @@ Answer Reflect(const Question& question) {
 
   if (file == nullptr) {
     answer.mutable_error_response()->set_error_code(
-        grpc::StatusCode::NOT_FOUND);
+        static_cast<int>(absl::StatusCode::kNotFound));
     answer.mutable_error_response()->set_error_message("no such file or name");
   } else {
     std::set<const FileDescriptor*> added;
@@ -71,32 +73,46 @@ Answer Reflect(const Question& question) {
   return answer;
 }
 
-grpc::Status Converse(Gate& gate, const grpc::ServerContext& context,
-                      grpc::ServerReaderWriter<Answer, Question>& stream) {
-  if (const absl::Status status = gate.Authorize(context); !status.ok()) {
-    return {static_cast<grpc::StatusCode>(status.code()),
-            std::string(Message(status))};
+class Reflection final : public Responder {
+ public:
+  Reflection(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}
+
+  void OnMessage(std::unique_ptr<Inbound> message) override {
+    if (const absl::Status status = Reply(*message); !status.ok()) {
+      rpc_.Finish(status);
+    }
   }
-  Question question;
-  while (stream.Read(&question) && stream.Write(Reflect(question))) {
+
+  void OnLastMessage() override { rpc_.Finish(absl::OkStatus()); }
+
+  void OnWritten() override {
+    memory_.Force(0);
+    rpc_.Read();
   }
-  return grpc::Status::OK;
-}
+
+  void Tick() override {
+    if (context_.closing) rpc_.Finish(Unavailable("the server is stopping"));
+  }
+
+ private:
+  absl::Status Reply(Inbound& message) {
+    Question question;
+    RETURN_IF_ERROR(message.Parse(question, memory_));
+    wire::Message answer;
+    answer.Append(Reflect(question));
+    RETURN_IF_ERROR(memory_.Add(answer.size()));
+    rpc_.Write(std::move(answer));
+    return absl::OkStatus();
+  }
+
+  Reservation memory_{context_.messages};
+};
 
 }  // namespace
 
-std::shared_ptr<grpc::Service> MakeReflectionService(Gate& gate) {
-  auto service = std::make_shared<BlockingService>();
-  // The two versions differ only in name.
-  for (const char* name :
-       {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
-        "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"}) {
-    service->AddStream<Question, Answer>(
-        name, [&gate](const grpc::ServerContext& context, auto& stream) {
-          return Converse(gate, context, stream);
-        });
-  }
-  return service;
+std::unique_ptr<Responder> RespondToReflection(ServiceContext& context,
+                                               Rpc& rpc) {
+  return std::make_unique<Reflection>(context, rpc);
 }
 
 }  // namespace rowcall

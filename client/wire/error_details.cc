@@ -1,0 +1,42 @@
+#include "client/wire/error_details.h"
+
+#include <string_view>
+
+#include "core/base/reason.h"
+#include "google/protobuf/unknown_field_set.h"
+
+namespace rowcall::wire {
+namespace {
+
+using google::protobuf::UnknownFieldSet;
+
+std::string Encoded(const UnknownFieldSet& fields) {
+  std::string bytes;
+  static_cast<void>(fields.SerializeToString(&bytes));
+  return bytes;
+}
+
+// A message whose fields 1 and 2 are these.
+std::string Pair(std::string_view first, std::string_view second) {
+  UnknownFieldSet fields;
+  fields.AddLengthDelimited(1, std::string(first));
+  fields.AddLengthDelimited(2, std::string(second));
+  return Encoded(fields);
+}
+
+}  // namespace
+
+// Written field by field: generated code for google.rpc would clash with that
+// of any program which links its own.
+std::string ErrorDetails(const absl::Status& status) {
+  const std::string_view reason = ReasonOf(status);
+  if (reason.empty()) return {};
+  UnknownFieldSet fields;
+  fields.AddVarint(1, static_cast<int>(status.code()));
+  fields.AddLengthDelimited(2, std::string(status.message()));
+  fields.AddLengthDelimited(3, Pair("type.googleapis.com/google.rpc.ErrorInfo",
+                                    Pair(reason, /*domain*/ "rowcall")));
+  return Encoded(fields);
+}
+
+}  // namespace rowcall::wire

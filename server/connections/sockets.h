@@ -1,0 +1,80 @@
+// What the server asks of the operating system's sockets.
+
+#ifndef ROWCALL_SERVER_CONNECTIONS_SOCKETS_H_
+#define ROWCALL_SERVER_CONNECTIONS_SOCKETS_H_
+
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace rowcall {
+
+// Owns a file descriptor, or holds -1.
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(other.Release()) {}
+  ~Descriptor();
+
+  int get() const { return number_; }
+  int Release() { return std::exchange(number_, -1); }
+
+ private:
+  int number_;
+};
+
+struct ListeningSockets {
+  std::vector<Descriptor> sockets;  // Non-blocking.
+  int port = 0;
+  bool only_loopback = true;
+};
+
+// Listens on all that HOST:PORT stands for. Either family's wildcard stands for
+// both families. The error gives the system's reason.
+absl::StatusOr<ListeningSockets> Listen(const std::string& address);
+
+// A connected socket that gRPC owns and may close at any time, after which its
+// number may name something else. Each method first checks that it does not.
+class WatchedSocket {
+ public:
+  // Empty if it is no longer connected.
+  static std::optional<WatchedSocket> Create(int descriptor);
+
+  int descriptor() const { return descriptor_; }
+  const std::string& peer() const { return peer_; }
+
+  // Bytes so far.
+  struct Traffic {
+    int64_t received = 0;
+    int64_t delivered = 0;  // Those that the peer has acknowledged.
+  };
+
+  // Empty once it has closed.
+  std::optional<Traffic> traffic() const;
+
+  // Ends the connection, so that its owner closes it.
+  void Shutdown() const;
+
+ private:
+  WatchedSocket() = default;
+
+  bool IsBehind(int descriptor) const;
+
+  int descriptor_ = -1;
+  sockaddr_storage address_{};
+  std::string peer_;
+};
+
+// The WatchedSocket::peer() that gRPC calls "ipv6:%5B::1%5D:80" or the like.
+std::string PeerFromUri(std::string_view uri);
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_SERVER_CONNECTIONS_SOCKETS_H_

@@ -1,0 +1,93 @@
+// How a service answers RPCs, with nothing of gRPC's server in sight.
+
+#ifndef ROWCALL_SERVER_SERVICES_RESPONDER_H_
+#define ROWCALL_SERVER_SERVICES_RESPONDER_H_
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "client/wire/message.h"
+#include "core/base/clock.h"
+#include "core/base/worker_pool.h"
+#include "server/services/context.h"
+#include "server/services/inbound.h"
+
+namespace rowcall {
+
+class EventLoop;
+
+// One RPC, as its Responder drives it. Methods are for the loop's thread, but
+// an RPC with one message each way may use the last four from any.
+class Rpc {
+ public:
+  virtual ~Rpc() = default;
+
+  virtual EventLoop& loop() = 0;
+
+  // One of each may be under way. The first read is made unasked.
+  virtual void Read() = 0;
+  virtual void Write(wire::Message message) = 0;
+  virtual bool reading() const = 0;
+  virtual bool writing() const = 0;
+
+  // Runs `work` on one of `workers`, and then `then` on the loop, whatever has
+  // become of the RPC. One at a time.
+  virtual void Offload(WorkerPool& workers, std::function<void()> work,
+                       std::function<void()> then) = 0;
+
+  // Says that the RPC is over, or that its caller has gone.
+  virtual std::stop_token stop() const = 0;
+  virtual absl::Duration TimeLeft() const = 0;
+  // Tells the caller's retry policy that trying again would not help.
+  virtual void DiscourageRetries() = 0;
+
+  // Each RPC ends with exactly one of these. Off the loop's thread, the RPC and
+  // its responder may be gone when they return.
+  virtual void Finish(const absl::Status& status) = 0;
+  virtual void Finish(wire::Message reply) = 0;
+};
+
+// One method's side of one RPC. It hears of events on the loop's thread, and
+// of none after it has finished the RPC.
+class Responder {
+ public:
+  virtual ~Responder() = default;
+
+  virtual void OnMessage(std::unique_ptr<Inbound> message) = 0;
+
+  // The caller has no more messages, or has gone.
+  virtual void OnLastMessage() {
+    OnError(absl::InvalidArgumentError("the call came without a message"));
+  }
+
+  // The RPC cannot go on: the caller is not authorised, a message was refused
+  // while it arrived, or a write failed. Must finish it.
+  virtual void OnError(const absl::Status& error) { rpc_.Finish(error); }
+
+  virtual void OnWritten() {}
+
+  // Ten times a second, and when the server's state has changed.
+  virtual void Tick() {}
+
+ protected:
+  Responder(ServiceContext& context, Rpc& rpc) : context_(context), rpc_(rpc) {}
+
+  ServiceContext& context_;
+  Rpc& rpc_;
+};
+
+using MakeResponder = std::unique_ptr<Responder>(ServiceContext&, Rpc&);
+
+MakeResponder RespondToLookup;
+MakeResponder RespondToDescribe;
+MakeResponder RespondToExchange;
+MakeResponder RespondToHealthCheck;
+MakeResponder RespondToHealthWatch;
+MakeResponder RespondToReflection;
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_SERVER_SERVICES_RESPONDER_H_

@@ -1,0 +1,264 @@
+#include "server/services/rpc_handler.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cassert>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "client/wire/error_details.h"
+#include "core/base/reason.h"
+#include "server/gate.h"
+#include "server/services/responder.h"
+
+namespace rowcall {
+namespace {
+
+struct Method {
+  std::string_view name;
+  MakeResponder* respond;
+  bool is_health = false;  // And so open to anyone.
+  bool is_short = false;   // Its messages hold a name at most.
+};
+
+constexpr auto kMethods = std::to_array<Method>({
+    {"/rowcall.v1.EmbeddingService/Lookup", RespondToLookup},
+    {"/rowcall.v1.ShardService/Exchange", RespondToExchange},
+    {"/rowcall.v1.EmbeddingService/Describe", RespondToDescribe, false, true},
+    {"/grpc.health.v1.Health/Check", RespondToHealthCheck, true, true},
+    {"/grpc.health.v1.Health/Watch", RespondToHealthWatch, true, true},
+    // The two versions differ only in name.
+    {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+     RespondToReflection, false, true},
+    {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+     RespondToReflection, false, true},
+});
+
+constexpr int64_t kShortMessageBytes = int64_t{16} << 10;
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()),
+          std::string(status.message()), wire::ErrorDetails(status)};
+}
+
+class RpcHandler final : public Handler, private Rpc {
+ public:
+  RpcHandler(RpcSource& source, EventLoop& loop)
+      : source_(source), loop_(loop) {}
+
+  void Listen() override {
+    rpc_.AsyncNotifyWhenDone(&ended_);
+    source_.service.RequestCall(&rpc_, &stream_, loop_.queue(), loop_.queue(),
+                                Begin(arrived_));
+  }
+
+  void Tick(Clock::time_point now) override {
+    if (now > write_deadline_.load() &&
+        !(visit_ && visit_->IsTakingReplies(now))) {
+      rpc_.TryCancel();
+    }
+    if (reading_) {
+      if (const absl::Status refusal = visit_->refusal(); !refusal.ok()) {
+        // Finishing waits for a write, and meanwhile the message would grow.
+        if (writing_ && finished_.load()) rpc_.TryCancel();
+        Fail(refusal);
+      }
+    }
+    // A token can be revoked while its stream is open.
+    if ((reading_ || writing_) && now >= next_authorization_) {
+      if (const absl::Status status = Authorize(now); !status.ok())
+        Fail(status);
+    }
+    if (responder_ && !finished_.load()) responder_->Tick();
+  }
+
+ private:
+  EventLoop& loop() override { return loop_; }
+  bool reading() const override { return reading_; }
+  bool writing() const override { return writing_; }
+  std::stop_token stop() const override { return stop_.get_token(); }
+
+  void Read() override {
+    assert(!reading_ && !finished_.load());
+    reading_ = true;
+    visit_->StartReading();
+    stream_.Read(&incoming_, Begin(read_));
+  }
+
+  void Write(wire::Message message) override {
+    assert(!writing_ && !finished_.load());
+    writing_ = true;
+    StartWriteClock();
+    stream_.Write(std::move(message).Release(), Begin(written_));
+  }
+
+  void Offload(WorkerPool& workers, std::function<void()> work,
+               std::function<void()> then) override {
+    assert(!after_work_);
+    after_work_ = std::move(then);
+    workers.Post([this, work = std::move(work), tag = Begin(worked_)] {
+      work();
+      const std::scoped_lock lock(alarm_mutex_);
+      alarm_.emplace().Set(loop_.queue(), gpr_inf_past(GPR_CLOCK_MONOTONIC),
+                           tag);
+    });
+  }
+
+  absl::Duration TimeLeft() const override {
+    return rpc_.deadline() == std::chrono::system_clock::time_point::max()
+               ? absl::InfiniteDuration()
+               : absl::FromChrono(rpc_.deadline()) - absl::Now();
+  }
+
+  void DiscourageRetries() override {
+    rpc_.AddTrailingMetadata("grpc-retry-pushback-ms", "-1");
+  }
+
+  void Finish(const absl::Status& status) override {
+    MarkFinished();
+    if (writing_) {
+      last_status_ = status;
+    } else {
+      SendStatus(status);
+    }
+  }
+
+  void Finish(wire::Message reply) override {
+    assert(!writing_);
+    MarkFinished();
+    StartWriteClock();
+    stream_.WriteAndFinish(std::move(reply).Release(), {}, grpc::Status::OK,
+                           &sent_);
+  }
+
+  void MarkFinished() {
+    [[maybe_unused]] const bool again = finished_.exchange(true);
+    assert(!again);
+  }
+
+  void SendStatus(const absl::Status& status) {
+    const grpc::Status last = ToGrpc(status);
+    StartWriteClock();
+    stream_.Finish(last, &sent_);
+  }
+
+  void StartWriteClock() {
+    write_deadline_ = After(source_.context.options.write_timeout);
+  }
+
+  absl::Status Authorize(Clock::time_point now) {
+    next_authorization_ = now + std::chrono::seconds(1);
+    if (method_->is_health || finished_.load()) return absl::OkStatus();
+    return source_.context.gate.Authorize(rpc_);
+  }
+
+  void Fail(const absl::Status& error) {
+    if (finished_.load()) return;
+    if (IsOverload(error)) source_.context.observer.OnShed();
+    responder_->OnError(error);
+    assert(finished_.load());
+  }
+
+  void OnArrived(bool ok) {
+    if (!ok) return;
+    ListenForRpc(source_, loop_);
+    // gRPC reports the end only of an RPC that arrived.
+    Begin(ended_);
+    Begin(sent_);
+    method_ = std::ranges::find(kMethods, rpc_.method(), &Method::name);
+    if (method_ == kMethods.end() ||
+        (source_.health_only && !method_->is_health)) {
+      Finish(absl::UnimplementedError("this port has no such method"));
+      return;
+    }
+    responder_ = method_->respond(source_.context, *this);
+    if (const absl::Status status = Authorize(Clock::now()); !status.ok()) {
+      Fail(status);
+      return;
+    }
+    visit_.emplace(source_.connections, rpc_.peer(), !method_->is_health,
+                   [this] { loop_.Nudge(); });
+    Read();
+  }
+
+  void OnRead(bool ok) {
+    reading_ = false;
+    visit_->FinishReading(ok ? incoming_.Length() : 0);
+    if (finished_.load()) {
+      incoming_.Clear();
+    } else if (!ok) {
+      responder_->OnLastMessage();
+    } else {
+      const Inbound::Limit limit =
+          method_->is_short
+              ? Inbound::Limit{kShortMessageBytes, "for this method"}
+              : Inbound::Limit{source_.context.options.max_request_bytes,
+                               "(--max-request-bytes); split the request"};
+      responder_->OnMessage(std::make_unique<Inbound>(
+          incoming_, limit, source_.context.messages));
+    }
+  }
+
+  void OnWritten(bool ok) {
+    writing_ = false;
+    write_deadline_ = Clock::time_point::max();
+    if (last_status_) {
+      SendStatus(*last_status_);
+    } else if (ok) {
+      responder_->OnWritten();
+    } else {
+      Fail(absl::CancelledError());
+    }
+  }
+
+  void OnWorked() {
+    {
+      const std::scoped_lock lock(alarm_mutex_);
+    }
+    std::exchange(after_work_, nullptr)();
+  }
+
+  RpcSource& source_;
+  EventLoop& loop_;
+  grpc::GenericServerContext rpc_;
+  grpc::GenericServerAsyncReaderWriter stream_{&rpc_};
+  const Method* method_ = nullptr;
+  std::optional<Connections::Visit> visit_;
+  std::unique_ptr<Responder> responder_;
+  std::stop_source stop_;
+  Clock::time_point next_authorization_;
+
+  grpc::ByteBuffer incoming_;
+  bool reading_ = false;
+  bool writing_ = false;
+  std::atomic<bool> finished_ = false;
+  std::optional<absl::Status> last_status_;  // To send after the write.
+  std::atomic<Clock::time_point> write_deadline_{Clock::time_point::max()};
+
+  std::function<void()> after_work_;
+  // Held while a worker sets the alarm, which may ring before that returns.
+  std::mutex alarm_mutex_;
+  std::optional<grpc::Alarm> alarm_;
+
+  Tag arrived_{this, [this](bool ok) { OnArrived(ok); }};
+  Tag read_{this, [this](bool ok) { OnRead(ok); }};
+  Tag written_{this, [this](bool ok) { OnWritten(ok); }};
+  Tag worked_{this, [this](bool) { OnWorked(); }};
+  Tag ended_{this, [this](bool) { stop_.request_stop(); }};
+  // The exchange orders this thread after the one that called Finish().
+  Tag sent_{this, [this](bool) {
+              write_deadline_.exchange(Clock::time_point::max());
+            }};
+};
+
+}  // namespace
+
+void ListenForRpc(RpcSource& source, EventLoop& loop) {
+  loop.Add(std::make_unique<RpcHandler>(source, loop));
+}
+
+}  // namespace rowcall
