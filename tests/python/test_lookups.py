@@ -163,8 +163,9 @@ def test_errors_of_a_split_lookup_are_about_the_whole(limited):
         limited.lookup("items", range(101))
     with pytest.raises(rowcall.InvalidArgumentError, match="cover the 100 ids"):
         limited.lookup("items", range(100), lengths=[40, 40], combiner="sum")
-    with pytest.raises(rowcall.ResourceExhaustedError, match="--max-ids"):
+    with pytest.raises(rowcall.ResourceExhaustedError, match="--max-ids") as refusal:
         limited.lookup("items", range(100), combiner="sum")
+    assert refusal.value.reason == "LIMIT_EXCEEDED"
 
 
 def test_more_ids_and_queries_than_any_request_takes(client):

@@ -14,7 +14,14 @@ import grpc
 
 from . import _credentials
 from ._credentials import Credentials
-from ._errors import BY_STATUS, Error, InvalidArgumentError, UnavailableError
+from ._errors import (
+    BY_STATUS,
+    Error,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
+from ._protobuf import Reader
 
 _METHODS = "Lookup", "Describe"
 
@@ -181,11 +188,23 @@ class Channels:
         return _Link(channel, methods, metadata, made_for)
 
 
+def _reason(status: bytes) -> str:
+    """That of the ErrorInfo in an encoded google.rpc.Status."""
+    for detail in Reader(status).messages(3):
+        if detail.text(1).endswith("/google.rpc.ErrorInfo"):
+            return Reader(detail.blob(2)).text(1)
+    return ""
+
+
 def _translate(error: Any) -> Error:
     status, details = error.code().name, error.details()
     trailers = dict(tuple(error.trailing_metadata() or ()))
     if status == "UNAVAILABLE" and trailers.get("grpc-retry-pushback-ms") == "-1":
         return ShardDownError(details)
+    if status == "RESOURCE_EXHAUSTED":
+        exhausted = ResourceExhaustedError(details)
+        exhausted.reason = _reason(trailers.get("grpc-status-details-bin", b""))
+        return exhausted
     if status in BY_STATUS:
         return BY_STATUS[status](details)
     return Error(f"{status}: {details}")

@@ -33,7 +33,10 @@ class DeadlineExceededError(Error, TimeoutError):
 
 
 class ResourceExhaustedError(Error):
-    """The server is overloaded, or one bag is beyond its limits."""
+    """The server is overloaded, or the request is beyond its limits."""
+
+    #: "OVERLOADED" or "LIMIT_EXCEEDED"; empty from a server of release 0.1.
+    reason: str = ""
 
 
 class UnauthenticatedError(Error):
@@ -53,7 +56,6 @@ BY_STATUS: dict[str, type[Error]] = {
     # A server that is stopping gives this to a call that crosses its GOAWAY.
     "CANCELLED": UnavailableError,
     "DEADLINE_EXCEEDED": DeadlineExceededError,
-    "RESOURCE_EXHAUSTED": ResourceExhaustedError,
     "UNAUTHENTICATED": UnauthenticatedError,
     "PERMISSION_DENIED": UnauthenticatedError,
     "DATA_LOSS": DataLossError,

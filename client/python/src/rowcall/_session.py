@@ -93,8 +93,11 @@ class Session:
             try:
                 return (yield from self._request(header, queries, deadline))
             except ResourceExhaustedError as error:
-                # Within limits that were just read, it means overload: do not add to that.
-                if self._trusted.left() > 0 and not self._known_too_large(queries, header.model):
+                # Do not add to overload. From a server that gives no reason, it is overload if
+                # the request is within limits that were just read.
+                if error.reason == "OVERLOADED" or (
+                    self._trusted.left() > 0 and not self._known_too_large(queries, header.model)
+                ):
                     raise
                 refusal = error
         while True:
