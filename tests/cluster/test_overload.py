@@ -5,7 +5,7 @@ import statistics
 import grpc
 import numpy as np
 import pytest
-from harness import Api, Proxy, fails, message, query, rowcall, wait_for
+from harness import Api, Bystander, Proxy, fails, message, query, rowcall, wait_for
 
 ROWS = np.random.default_rng(0).random((2000, 1024), np.float32)
 
@@ -42,6 +42,54 @@ def test_a_huge_request_starves_no_small_one_and_stops_when_cancelled(lab, throu
         assert (api.lookup("t", row, timeout=10) == ROWS[row]).all()
     assert huge.cancel()
     await_idle(server)
+
+
+@pytest.mark.parametrize("through_gateway", [False, True], ids=["direct", "gateway"])
+@pytest.mark.parametrize("calls", [4, 12])
+def test_clipping_wide_rows_holds_up_nobody(lab, through_gateway, calls):
+    wide = np.random.default_rng(0).random((100, 4096), np.float32)
+    cluster = lab.cluster(*lab.table("t", wide), "--threads=1")
+    server = cluster.server(0)
+    gateway = lab.gateway(cluster, "--threads=1", metrics=True)
+    entry = gateway if through_gateway else server
+    # A short request, for over a hundred million calls of pow().
+    bag = query("t", np.zeros(30_000, int), combiner="sum", max_norm=1, norm_type=3)
+    with Bystander(entry.address, "t", wide[0], timeout=3):
+        started = server.cpu_seconds()
+        heavy = [send(entry.api, bag) for _ in range(calls)]
+        server.wait_for(lambda: server.cpu_seconds() > started + 2, "work on them")
+        if calls == 4:  # A router sends only eight long calls ahead.
+            assert entry.api.lookup("t", [0] * 1000, timeout=10).shape == (1000, 4096)
+        assert gateway.metric("rowcall_ready_replicas") == 1
+        for call in heavy:
+            call.cancel()
+    await_idle(server)
+
+
+def test_a_shard_stops_in_the_middle_of_a_run(lab):
+    """Routers of release 0.1 cut runs by their length alone, and other callers need not at all."""
+    server = lab.server(*lab.table("t", ROWS), "--threads=1")
+    model = server.api.describe().models[0]
+    run = {"operation": "OPERATION_SUM", "ids": [0] * 10**6, "lengths": [10**6]}
+    run |= {"column_count": 1024, "max_norm": 1, "norm_type": 3}
+    call = {"model": model.name, "version": model.version, "content_id": model.content_id}
+    call |= {"timeout_micros": 10**6, "queries": [run]}
+    request = message("ExchangeRequest")(protocol=1, calls=[call]).SerializeToString()
+    exchange = server.api.channel.stream_stream("/rowcall.v1.ShardService/Exchange")
+    with Bystander(server.address, "t", ROWS[0], timeout=3):
+        *_, last = exchange(iter([request]), 10)
+    (chunk,) = message("ExchangeResponse").FromString(last).header.chunks
+    assert chunk.code == grpc.StatusCode.DEADLINE_EXCEEDED.value[0]
+
+
+def test_clipping_in_the_router_stops_at_its_deadline(lab):
+    server = lab.server(*lab.table("t", ROWS.astype(np.float16)))
+    ids = np.arange(250_000) % len(ROWS)
+    with fails("DEADLINE_EXCEEDED"):
+        server.api.lookup("t", ids, max_norm=1, norm_type=2.5, timeout=2)
+    started = server.cpu_seconds()
+    await_idle(server)
+    assert server.cpu_seconds() < started + 1
 
 
 def test_work_stops_at_its_deadline(lab):

@@ -116,9 +116,9 @@ def test_a_token_rotates_under_load(lab, tokens):
     assert load.finish()["errors"] == 0
 
 
-def test_a_revoked_token_ends_a_routers_open_stream(lab, tokens):
+@pytest.mark.parametrize("method", list(GUARDED)[2:])
+def test_a_revoked_token_ends_an_open_stream(lab, tokens, method):
     server = secure_cluster(lab, "--token-file", tokens, token=TOKEN).servers[0]
-    method = "/rowcall.v1.ShardService/Exchange"
     requests = queue.SimpleQueue()
     requests.put(GUARDED[method])
     metadata = [("authorization", f"Bearer {TOKEN}")]

@@ -9,6 +9,8 @@ The programs are in $ROWCALL_BIN, by default build/bin. Nothing here needs pytes
 """
 
 from .api import Api, Reply, fails, message, query
+from .bystander import Bystander
+from .container import told_of_memory
 from .lab import Lab
 from .load import Load
 from .process import BIN, ROOT, Process, rowcall, rowcall_json, run, wait_for
@@ -20,6 +22,7 @@ __all__ = [
     "BIN",
     "ROOT",
     "Api",
+    "Bystander",
     "Cluster",
     "Lab",
     "Load",
@@ -34,5 +37,6 @@ __all__ = [
     "rowcall",
     "rowcall_json",
     "run",
+    "told_of_memory",
     "wait_for",
 ]

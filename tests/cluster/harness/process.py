@@ -147,6 +147,9 @@ class Process:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) * 1024
 
+    def forget_peak(self):
+        Path(f"/proc/{self.pid}/clear_refs").write_text("5")
+
     @property
     def sanitized(self):
         """Whether a sanitizer's own memory makes memory() meaningless."""

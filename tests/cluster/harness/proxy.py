@@ -14,12 +14,14 @@ def _split(address):
 
 class Proxy:
     """A context manager that forwards TCP from `address` to `upstream`. Replies are held back for
-    `delay` seconds, and not read at all after `budget` bytes. Both can be changed at any time."""
+    `delay` seconds, read at `rate` bytes a second, and not read at all after `budget` bytes, nor
+    requests after `request_budget`. These can be changed at any time."""
 
     def __init__(self, address, upstream, delay=0.0):
         self.address = address
         self.delay = delay
-        self.budget = float("inf")
+        self.rate = self.budget = self.request_budget = float("inf")
+        self.connections = 0  # So far.
         self._upstream = _split(upstream)
         self._sockets = [socket.create_server(_split(address))]
         self._closed = False
@@ -50,6 +52,7 @@ class Proxy:
     def _accept(self):
         while True:
             near, _ = self._sockets[0].accept()
+            self.connections += 1
             try:
                 far = socket.create_connection(self._upstream)
             except OSError:
@@ -68,7 +71,11 @@ class Proxy:
                 pending.put((time.monotonic() + (self.delay if replies else 0), data))
                 if replies:
                     self.budget -= len(data)
-                while replies and self.budget <= 0 and not self._closed:
+                    if self.rate < float("inf"):
+                        time.sleep(len(data) / self.rate)
+                else:
+                    self.request_budget -= len(data)
+                while (self.budget if replies else self.request_budget) <= 0 and not self._closed:
                     time.sleep(0.01)
         finally:
             pending.put(None)
