@@ -1,12 +1,16 @@
 #include "client/flags/program.h"
 
+#include <unistd.h>
+
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <mutex>
 #include <new>
 
 #include "absl/strings/cord.h"
 #include "absl/synchronization/mutex.h"
+#include "core/tensor/mapped_file.h"
 #include "spdlog/sinks/stdout_sinks.h"
 #include "spdlog/spdlog.h"
 
@@ -15,12 +19,36 @@ namespace {
 
 constexpr const char* kUsagePayload = "rowcall/usage";
 
+struct sigaction previous_bus_action;
+
+// A mapped file that has lost pages cannot be read on, so the program ends. The
+// kernel raises this signal in the thread that was reading the file, which is
+// inside neither the allocator nor the logger, so the handler may use both.
+void OnBusError(int signal, siginfo_t* info, void* /*context*/) {
+  if (info->si_code == BUS_ADRERR) {
+    if (const auto error = ExplainBusError(info->si_addr)) {
+      static std::mutex first_reader;
+      first_reader.lock();
+      spdlog::error("{}: {}", absl::StatusCodeToString(error->code()),
+                    Message(*error));
+      _exit(1);
+    }
+  }
+  sigaction(signal, &previous_bus_action, nullptr);
+  std::raise(signal);
+}
+
 void PrepareProcess() {
   // Debian builds Abseil with the detector on, and it slows every gRPC call.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   std::signal(SIGPIPE, SIG_IGN);
   spdlog::set_default_logger(spdlog::stderr_logger_mt("program"));
   spdlog::set_pattern("%l: %v");
+
+  struct sigaction action = {};
+  action.sa_sigaction = OnBusError;
+  action.sa_flags = SA_SIGINFO;
+  sigaction(SIGBUS, &action, &previous_bus_action);
 }
 
 absl::Status Run(const Command& command, CommandLine& line) try {

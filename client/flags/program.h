@@ -19,8 +19,9 @@ namespace rowcall::flags {
 using Command = std::function<absl::Status(CommandLine&)>;
 
 // Prepares the process (logs go to stderr, SIGPIPE is ignored, Abseil's
-// deadlock detector is off), runs `command` and prints its error. Returns the
-// exit status: 0 done, 1 failed, 2 wrong usage.
+// deadlock detector is off, a mapped file that is cut short is named before an
+// exit with 1), runs `command` and prints its error. Returns the exit status: 0
+// done, 1 failed, 2 wrong usage. Call it once.
 int RunProgram(std::string name, std::string summary,
                std::vector<std::string> arguments, const Command& command);
 

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <istream>
 #include <optional>
-#include <sstream>
+#include <streambuf>
 #include <string_view>
 #include <utility>
 
@@ -14,6 +15,7 @@
 #include "core/base/text.h"
 #include "core/formats/lines.h"
 #include "core/formats/source.h"
+#include "core/tensor/mapped_file.h"
 #include "nlohmann/json.hpp"
 
 namespace rowcall::loadtest {
@@ -69,10 +71,40 @@ absl::Status AtLine(int64_t line, const absl::Status& status) {
   return status.ok() ? status : Annotate(status, fmt::format("line {}", line));
 }
 
+// Lets the JSON parser read one value from the start of a text, in place, and
+// keeps it from reading more than `longest` bytes.
+class JsonWindow : private std::streambuf {
+ public:
+  JsonWindow(Text text, size_t longest) : cut_(text.size() > longest) {
+    char* start = const_cast<char*>(text.data());
+    setg(start, start, start + std::min(text.size(), longest));
+  }
+
+  std::istream& stream() { return stream_; }
+  size_t taken() const { return gptr() - eback(); }
+  bool overrun() const { return cut_ && gptr() == egptr(); }
+
+ private:
+  const bool cut_;
+  std::istream stream_{this};
+};
+
+absl::Status Swollen(std::string_view finding) {
+  return ResourceExhausted(
+      "{}, which is too much for a compressed file of its size; unpack it, or "
+      "replay a part of it",
+      finding);
+}
+
+// The log is held in memory, so its limits grow with the size of its file. Only
+// a compressed file can reach them.
 class LogReader {
  public:
-  LogReader(KeyType key_type, std::string column)
-      : strings_(key_type == KeyType::kString), column_(std::move(column)) {}
+  LogReader(KeyType key_type, std::string column, size_t file_bytes)
+      : strings_(key_type == KeyType::kString),
+        column_(std::move(column)),
+        longest_record_(std::max(size_t{4} << 20, 8 * file_bytes)),
+        most_bytes_(32 * longest_record_) {}
 
   absl::StatusOr<IdLog> Read(const std::string& path) {
     const std::string extension = std::filesystem::path(path).extension();
@@ -81,7 +113,9 @@ class LogReader {
       RETURN_IF_ERROR(ReadArray(column_.empty() ? path : path + ':' + column_));
     } else {
       ASSIGN_OR_RETURN(const Tensor text, ReadText(path));
-      RETURN_IF_ERROR(ReadAnyText(Lines(text)));
+      const absl::Status status = ReadAnyText(Lines(text));
+      RETURN_IF_ERROR(CheckUnchanged(text));
+      RETURN_IF_ERROR(status);
     }
     if (log_.size() == 0) return InvalidArgument("it has no ids");
     return std::move(log_);
@@ -91,12 +125,20 @@ class LogReader {
   absl::Status Add(Text id) {
     if (strings_) {
       log_.keys.emplace_back(id);
+      key_bytes_ += sizeof(std::string) + id.size();
     } else if (const std::optional<int64_t> number = ParseId(id)) {
       log_.ids.push_back(*number);
     } else {
       return InvalidArgument("{} is not an integer id", Quote(id));
     }
-    return absl::OkStatus();
+    return CheckSize();
+  }
+
+  absl::Status CheckSize() const {
+    const size_t numbers = log_.ids.size() + log_.lengths.size();
+    if (key_bytes_ + numbers * sizeof(int64_t) <= most_bytes_)
+      return absl::OkStatus();
+    return Swollen("the ids take more than " + FormatBytes(most_bytes_));
   }
 
   absl::Status AddIntegers(Text list) {
@@ -116,8 +158,9 @@ class LogReader {
     return absl::OkStatus();
   }
 
-  void EndLine() {
+  absl::Status EndLine() {
     log_.lengths.push_back(log_.size() - std::exchange(ended_, log_.size()));
+    return CheckSize();
   }
 
   absl::Status ReadArray(const std::string& location) {
@@ -126,28 +169,32 @@ class LogReader {
       RETURN_IF_ERROR(keys.type == KeyType::kString
                           ? Add(keys.StringAt(i))
                           : Add(std::to_string(keys.IntegerAt(i))));
-      EndLine();
+      RETURN_IF_ERROR(EndLine());
     }
-    return absl::OkStatus();
+    return CheckUnchanged(keys.numbers);
   }
 
   absl::Status ReadAnyText(const Lines& lines) {
+    if (const absl::Status status = lines.CheckLengths(longest_record_);
+        !status.ok()) {
+      return Swollen(Message(status));
+    }
     // A list as NumPy prints it is not JSON, nor is a key such as [CLS].
     const Text first = Trim(Lines(lines).NextFilled().value_or(""));
+    JsonWindow whole(lines.rest(), longest_record_);
     const bool json = first.starts_with('{') || first == "[" ||
                       (first.starts_with('[') &&
-                       (Json::accept(first) || Json::accept(lines.rest())));
+                       (Json::accept(first) || Json::accept(whole.stream()) ||
+                        whole.overrun()));
     if (json) return ReadJson(lines.rest());
     if (!column_.empty()) return ReadColumn(lines);
     return strings_ ? ReadKeyLists(lines) : ReadIdLists(lines);
   }
 
   // JSON Lines, or one list of what those lines would be.
-  absl::Status ReadJson(Text text) try {
-    std::istringstream stream{std::string(text)};
-    while (!(stream >> std::ws).eof()) {
-      Json value;
-      stream >> value;
+  absl::Status ReadJson(Text text) {
+    while (!(text = Trim(text)).empty()) {
+      ASSIGN_OR_RETURN(const Json value, TakeJson(text));
       if (value.is_array() && !value.empty() && value[0].is_structured()) {
         for (const Json& record : value) RETURN_IF_ERROR(AddRecord(record));
       } else {
@@ -155,10 +202,25 @@ class LogReader {
       }
     }
     return absl::OkStatus();
-  } catch (const Json::exception& error) {
-    const Text what = error.what();
-    return InvalidArgument("record {} is not JSON: {}", log_.lengths.size() + 1,
-                           Quote(what.substr(what.find(": ") + 2)));
+  }
+
+  absl::StatusOr<Json> TakeJson(Text& text) const {
+    const size_t record = log_.lengths.size() + 1;
+    JsonWindow window(text, longest_record_);
+    Json value;
+    try {
+      window.stream() >> value;
+    } catch (const Json::exception& error) {
+      if (window.overrun()) {
+        return Swollen(fmt::format("record {} is longer than {}", record,
+                                   FormatBytes(longest_record_)));
+      }
+      const Text what = error.what();
+      return InvalidArgument("record {} is not JSON: {}", record,
+                             Quote(what.substr(what.find(": ") + 2)));
+    }
+    text.remove_prefix(window.taken());
+    return value;
   }
 
   absl::Status AddRecord(const Json& record) {
@@ -172,7 +234,7 @@ class LogReader {
     } else {
       status = AddJson(record[column_]);
     }
-    EndLine();
+    status.Update(EndLine());
     if (status.ok()) return status;
     return Annotate(status, fmt::format("record {}", log_.lengths.size()));
   }
@@ -193,17 +255,19 @@ class LogReader {
       }
       RETURN_IF_ERROR(AtLine(lines.number(), CheckQuotedCells(*line)));
       RETURN_IF_ERROR(AtLine(lines.number(), AddIntegers(*line)));
-      EndLine();
+      RETURN_IF_ERROR(EndLine());
     }
     return absl::OkStatus();
   }
 
   absl::Status ReadKeyLists(const Lines& lines) {
     const bool tabs = lines.rest().find('\t') != Text::npos;
-    for (Records records(lines, tabs ? '\t' : ','); records.Next(); EndLine()) {
+    // A line may be the whole log, so it may have any number of keys.
+    for (Records records(lines, tabs ? '\t' : ',', SIZE_MAX); records.Next();) {
       for (const Text key : records.cells()) {
         if (!Trim(key).empty()) RETURN_IF_ERROR(Add(Trim(key)));
       }
+      RETURN_IF_ERROR(EndLine());
     }
     return absl::OkStatus();
   }
@@ -232,6 +296,7 @@ class LogReader {
                              Quote(column_),
                              Quote(Lines(lines).NextFilled().value_or("")));
     }
+    RETURN_IF_ERROR(records->CheckWidth());
     if (ColumnsNamed(*records) > 1) {
       return InvalidArgument("it has two columns {}", Quote(column_));
     }
@@ -244,6 +309,7 @@ class LogReader {
     std::string grouped;
     bool has_lists = false;
     while (records->Next()) {
+      RETURN_IF_ERROR(records->CheckWidth());
       if (std::ranges::all_of(cells, blank) || cells[0].starts_with('#')) {
         continue;
       }
@@ -255,7 +321,7 @@ class LogReader {
       const Text cell = Trim(cells[column]);
       if (SameName(cell, column_)) continue;  // Files were joined end to end.
       RETURN_IF_ERROR(AtLine(records->line(), AddCell(cell)));
-      EndLine();
+      RETURN_IF_ERROR(EndLine());
       if (!strings_ && LooksGrouped(cell)) {
         grouped = cell;
       } else if (log_.lengths.back() > 1) {
@@ -266,6 +332,9 @@ class LogReader {
   }
 
   absl::Status AddCell(Text cell) {
+    if (cell.size() > longest_record_) {
+      return Swollen("a cell is longer than " + FormatBytes(longest_record_));
+    }
     if (!strings_) return AddIntegers(cell);
     if (cell.starts_with('[') && Json::accept(cell)) {
       return AddJson(Json::parse(cell));
@@ -275,7 +344,10 @@ class LogReader {
 
   const bool strings_;
   const std::string column_;
+  const size_t longest_record_;  // A line, or a JSON value.
+  const size_t most_bytes_;      // Of `log_`.
   IdLog log_;
+  size_t key_bytes_ = 0;
   int64_t ended_ = 0;  // The ids in the lines that have ended.
 };
 
@@ -289,7 +361,10 @@ absl::StatusOr<IdLog> ReadIdLog(const std::string& location, KeyType key_type) {
   const std::string path = location.substr(0, colon);
   const std::string column =
       colon == std::string::npos ? "" : location.substr(colon + 1);
-  absl::StatusOr<IdLog> log = LogReader(key_type, column).Read(path);
+  std::error_code no_size;  // Reading the file will say why.
+  const size_t size = std::filesystem::file_size(path, no_size);
+  absl::StatusOr<IdLog> log =
+      LogReader(key_type, column, no_size ? 0 : size).Read(path);
   if (!log.ok()) return Annotate(log.status(), "id log " + Quote(path));
   return log;
 }

@@ -124,6 +124,7 @@ absl::StatusOr<Array> ReadCsv(const Tensor& text, char delimiter,
   int64_t width = 0;
   int64_t empty_line = 0;
   for (Records records(lines, delimiter); records.Next();) {
+    RETURN_IF_ERROR(records.CheckWidth());
     const Cells cells = records.cells();
     const auto fail = [&](const absl::Status& error) {
       const bool fits =

@@ -20,6 +20,29 @@ struct Record {
   bool HasValues() const { return counts.numbers() + counts.vectors() > 0; }
 };
 
+// The first hundred records of a kind, or fewer if they are very wide.
+class Kept {
+ public:
+  bool full() const {
+    constexpr size_t kFewest = 4;
+    constexpr size_t kMost = 100;
+    constexpr size_t kMostBytes = size_t{32} << 20;
+    return records_.size() >= (bytes_ > kMostBytes ? kFewest : kMost);
+  }
+
+  void Add(Record record) {
+    bytes_ += record.cells.capacity() * sizeof(std::string);
+    for (const std::string& cell : record.cells) bytes_ += cell.size();
+    records_.push_back(std::move(record));
+  }
+
+  std::vector<Record>& records() { return records_; }
+
+ private:
+  std::vector<Record> records_;
+  size_t bytes_ = 0;
+};
+
 Record Keep(const Records& records) {
   Record record = {records.line(),
                    {records.cells().begin(), records.cells().end()}};
@@ -156,18 +179,24 @@ char FindDelimiter(const Tensor& text, const ReadOptions& options) {
 
 absl::StatusOr<CsvSample> SampleCsv(const Tensor& text, char delimiter,
                                     const ReadOptions& options) {
-  constexpr size_t kRows = 100;
-  std::vector<Record> above;
-  std::vector<Record> rows;
+  Kept kept_above;
+  Kept kept_rows;
+  std::vector<Record>& above = kept_above.records();
+  std::vector<Record>& rows = kept_rows.records();
   for (Records records(Lines(text), delimiter);
-       rows.size() < kRows && records.Next();) {
+       !kept_rows.full() && records.Next();) {
+    if (const absl::Status status = records.CheckWidth(); !status.ok()) {
+      return InvalidArgument(
+          "{}; give each row a line of its own, or save the table as .npy",
+          Message(status));
+    }
     Record record = Keep(records);
     if (record.cells.empty()) continue;
     const bool is_row = options.header_lines
                             ? record.line > *options.header_lines
                             : !rows.empty() || record.HasValues();
-    if (is_row || above.size() < kRows) {
-      (is_row ? rows : above).push_back(std::move(record));
+    if (is_row || !kept_above.full()) {
+      (is_row ? kept_rows : kept_above).Add(std::move(record));
     } else if (!options.header_lines) {
       break;
     }
@@ -182,7 +211,7 @@ absl::StatusOr<CsvSample> SampleCsv(const Tensor& text, char delimiter,
   }
   if (rows.empty()) {
     return InvalidArgument("it has no rows of numbers{}",
-                           above.size() > kRows - 1 ? " near its start" : "");
+                           kept_above.full() ? " near its start" : "");
   }
 
   std::vector<std::string> names = FindNames(above, rows, delimiter, options);

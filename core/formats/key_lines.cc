@@ -194,6 +194,7 @@ absl::Status AddColumn(const Lines& lines, char delimiter,
   if (rows || (options.deleting && !IsNumbered(options))) {
     SkipTitles(records, CountBelow(records) - rows.value_or(0));
   }
+  RETURN_IF_ERROR(records.CheckWidth());
   CsvSample sample = {.first_line = records.line()};
   for (const std::string_view cell : records.cells()) {
     sample.columns.push_back({.name = std::string(Trim(cell))});
@@ -210,6 +211,7 @@ absl::Status AddColumn(const Lines& lines, char delimiter,
   int64_t count = 0;
   for (bool more = !header || NextFilled(records); more;
        more = NextFilled(records)) {
+    RETURN_IF_ERROR(records.CheckWidth());
     const auto& cells = records.cells();
     const size_t width = std::min(cells.size(), sample.columns.size());
     if (column >= width ||
@@ -256,7 +258,9 @@ absl::Status AddLines(Lines lines, const ReadOptions& options,
     return CountError(filled, count, header ? "" : first);
   }
   for (int64_t added = 0; added < count;) {
-    const std::string_view line = lines.Next().value();
+    const std::optional<std::string_view> next = lines.Next();
+    if (!next) return DataLoss("it changed while it was being read");
+    const std::string_view line = *next;
     if (Trim(line).empty()) {
       if (count == filled || (line.empty() && count == not_empty)) continue;
       if (line.empty()) {
@@ -276,6 +280,7 @@ absl::StatusOr<Keys> ReadKeyLines(const Tensor& text,
                                   const ReadOptions& options,
                                   std::optional<int64_t> rows) {
   const Lines lines(text);
+  RETURN_IF_ERROR(CheckRowLengths(lines));
   KeyList keys(options.key_type);
   const std::optional<char> delimiter = FindKeyDelimiter(lines, options, rows);
   RETURN_IF_ERROR(delimiter ? AddColumn(lines, *delimiter, options, rows, keys)

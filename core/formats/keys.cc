@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <span>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "core/base/status.h"
@@ -71,6 +72,11 @@ absl::StatusOr<Keys> DecodeStrings(const Tensor& list, bool unicode,
   if (list.shape()[0] > 0 && list.shape()[1] == 0) {
     return InvalidArgument("its strings have a length of 0");
   }
+  if (std::cmp_greater(list.shape()[1], kLongestLine)) {
+    return InvalidArgument(
+        "its strings have a length of {}, and the most is {}", list.shape()[1],
+        kLongestLine);
+  }
   KeyList keys(type);
   std::string key;
   for (int64_t i = 0; i < list.shape()[0]; ++i) {
@@ -94,6 +100,10 @@ absl::StatusOr<Keys> DecodeStrings(const Tensor& list, bool unicode,
 }  // namespace
 
 absl::Status KeyList::Add(std::string_view key, int64_t line) {
+  if (key.size() > kLongestLine) {
+    return InvalidArgument("line {}: the key {} is longer than {}", line,
+                           Quote(key), FormatBytes(kLongestLine));
+  }
   ++size_;
   if (all_integers_ && type_ != KeyType::kString) {
     const std::optional<int64_t> integer =

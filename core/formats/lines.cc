@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "core/base/status.h"
+#include "core/base/text.h"
 
 namespace rowcall {
 namespace {
@@ -46,6 +47,14 @@ std::string_view Trim(std::string_view text) {
   return text;
 }
 
+absl::Status CheckRowLengths(const Lines& lines) {
+  const absl::Status status = lines.CheckLengths(kLongestLine);
+  if (status.ok()) return status;
+  return InvalidArgument(
+      "{}; give each row or key a line of its own, or save them as .npy",
+      Message(status));
+}
+
 absl::Status LineError(int64_t line, const absl::Status& error, bool first_row,
                        const ReadOptions& options) {
   if (!first_row) return Annotate(error, fmt::format("line {}", line));
@@ -81,8 +90,23 @@ void Lines::Skip(int64_t count) {
   while (count > 0 && Next()) --count;
 }
 
-Records::Records(Lines lines, char delimiter)
-    : lines_(std::move(lines)), delimiter_(delimiter) {}
+absl::Status Lines::CheckLengths(size_t longest) const {
+  for (std::string_view rest = rest_; rest.size() > longest;) {
+    const size_t last = rest.rfind(newline_, longest);
+    if (last == kNone) {
+      const auto above = std::count(rest_.data(), rest.data(), newline_);
+      return InvalidArgument("line {} is longer than {}", number_ + above + 1,
+                             FormatBytes(static_cast<int64_t>(longest)));
+    }
+    rest.remove_prefix(last + 1);
+  }
+  return absl::OkStatus();
+}
+
+Records::Records(Lines lines, char delimiter, size_t most_cells)
+    : lines_(std::move(lines)),
+      delimiter_(delimiter),
+      most_cells_(most_cells) {}
 
 bool Records::Next() {
   // Tabs alone are a record of empty cells, as commas alone are.
@@ -94,11 +118,16 @@ bool Records::Next() {
   while (line && is_blank(*line)) line = lines_.Next();
   if (!line) return false;
   line_ = lines_.number();
+  start_ = line->data();
   cells_.clear();
   unescaped_.clear();
   const bool spaces = delimiter_ == ' ';
   for (std::string_view rest = spaces ? Trim(*line) : *line;;) {
     if (spaces) rest = SkipSpaces(rest);
+    if (cells_.size() == most_cells_) {
+      cells_.push_back(rest);
+      return true;
+    }
     if (spaces || !SkipSpaces(rest).starts_with('"') || !TakeQuoted(rest)) {
       cells_.push_back(rest.substr(
           0, rest.find(delimiter_, delimiter_ == ',' ? ListEnd(rest) : 0)));
@@ -109,15 +138,22 @@ bool Records::Next() {
   }
 }
 
+absl::Status Records::CheckWidth() const {
+  if (cells_.size() <= most_cells_) return absl::OkStatus();
+  return InvalidArgument("line {} has more than {} cells", line_, most_cells_);
+}
+
 bool Records::TakeQuoted(std::string_view& rest) {
-  constexpr size_t kLongestCell = size_t{16} << 20;
   const char* open = SkipSpaces(rest).data();
   const char* line_end = rest.data() + rest.size();
   // NumPy breaks a long vector into lines. A key in a TSV file has no breaks.
   const bool one_line = delimiter_ == '\t' && cells_.empty();
   const std::string_view ahead(
       open, one_line ? line_end : lines_.rest().data() + lines_.rest().size());
-  const size_t close = FindClosingQuote(ahead.substr(0, kLongestCell));
+  // Quoted line breaks must not make a record longer than a line may be.
+  const size_t reach =
+      std::max<size_t>(kLongestLine, line_end - start_) - (open - start_);
+  const size_t close = FindClosingQuote(ahead.substr(0, reach));
   if (close == kNone) return false;
   const std::string_view after = SkipSpaces(ahead.substr(close + 1));
   if (!after.empty() && after[0] != delimiter_ && after[0] != '\r' &&

@@ -16,6 +16,11 @@
 
 namespace rowcall {
 
+// Readers take memory in proportion to a line, and a small gzip file can hold a
+// line of any length. These are far beyond any real row.
+inline constexpr size_t kLongestLine = size_t{16} << 20;
+inline constexpr size_t kMostCells = size_t{1} << 18;
+
 // Without the ASCII white space at either end.
 std::string_view Trim(std::string_view text);
 
@@ -34,6 +39,10 @@ class Lines {
   std::optional<std::string_view> NextFilled();  // Skips blank lines.
   void Skip(int64_t count);
 
+  // Fails if a line from here on has more than `longest` bytes. It reads only a
+  // little of a text that passes.
+  absl::Status CheckLengths(size_t longest) const;
+
   // Of the line that was read last, from 1.
   int64_t number() const { return number_; }
   std::string_view rest() const { return rest_; }
@@ -45,15 +54,22 @@ class Lines {
   int64_t number_ = 0;
 };
 
+// Every reader of rows or keys in text starts with this.
+absl::Status CheckRowLengths(const Lines& lines);
+
 // Splits lines at a delimiter, skipping blank ones. A run of spaces is one
 // delimiter. Otherwise cells may be quoted as in RFC 4180; since vocabularies
 // are often written without quoting, a quote that does not enclose a whole cell
 // is an ordinary character.
 class Records {
  public:
-  Records(Lines lines, char delimiter);
+  Records(Lines lines, char delimiter, size_t most_cells = kMostCells);
 
   bool Next();
+
+  // Fails if the record has more than `most_cells`. One more cell then holds
+  // all the rest, unsplit.
+  absl::Status CheckWidth() const;
 
   // The views last until the next call of Next().
   const std::vector<std::string_view>& cells() const { return cells_; }
@@ -65,7 +81,9 @@ class Records {
 
   Lines lines_;
   char delimiter_;
+  size_t most_cells_;
   int64_t line_ = 0;
+  const char* start_ = nullptr;  // Of the record.
   std::vector<std::string_view> cells_;
   std::deque<std::string> unescaped_;
 };

@@ -6,6 +6,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/formats/reader.h"
+#include "core/tensor/mapped_file.h"
 
 namespace rowcall {
 namespace {
@@ -55,6 +56,7 @@ absl::StatusOr<Keys> ReadKeysAt(std::string_view location, ReadOptions options,
   }
   ASSIGN_OR_RETURN(const Tensor file, Tensor::MapFile(options.path));
   absl::StatusOr<Keys> keys = ReadKeyFile(file, options, rows);
+  RETURN_IF_ERROR(CheckUnchanged(file));
   if (!keys.ok()) return Annotate(keys.status(), Quote(options.path));
   return keys;
 }

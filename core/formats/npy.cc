@@ -163,6 +163,13 @@ absl::StatusOr<std::string_view> FindHeader(std::string_view file) {
   }
   const size_t length_bytes = version == 1 ? 2 : 4;
   std::memcpy(&length, &file[kLengthAt], length_bytes);
+  constexpr uint32_t kLongest = 1 << 20;  // NumPy reads 10,000 bytes.
+  if (length > kLongest) {
+    return InvalidArgument(
+        "its .npy header takes {}, and the most is {}; save it again with "
+        "numpy.save()",
+        FormatBytes(length), FormatBytes(kLongest));
+  }
   file.remove_prefix(kLengthAt + length_bytes);
   if (file.size() < length) return truncated();
   return file.substr(0, length);

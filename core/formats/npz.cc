@@ -2,6 +2,8 @@
 
 #include <zip.h>
 
+#include <algorithm>
+#include <cstring>
 #include <map>
 #include <memory>
 #include <string>
@@ -21,7 +23,44 @@ constexpr std::string_view kSuffix = ".npy";
 
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
+// The little-endian number of `size` bytes at `at`, or 0 beyond the end.
+uint64_t NumberAt(std::string_view bytes, uint64_t at, size_t size) {
+  uint64_t number = 0;
+  if (at <= bytes.size() && size <= bytes.size() - at) {
+    std::memcpy(&number, &bytes[at], size);
+  }
+  return number;
+}
+
+// libzip holds an archive's whole directory in memory, and has no limit for it.
+// It tries every end record near the end of the file, so all are checked.
+absl::Status CheckDirectorySize(std::string_view zip) {
+  constexpr uint64_t kLargest = uint64_t{16} << 20;
+  constexpr size_t kTail = size_t{65} << 10;
+  constexpr std::string_view kEnd = "PK\x05\x06";
+  constexpr uint64_t kZip64Locator = 0x07064b50;
+  constexpr uint64_t kZip64End = 0x06064b50;
+  constexpr size_t kLocatorBytes = 20;
+  for (size_t end = zip.find(kEnd, zip.size() - std::min(zip.size(), kTail));
+       end != std::string_view::npos; end = zip.find(kEnd, end + 1)) {
+    const bool one_disk = NumberAt(zip, end + 4, 4) == 0;
+    uint64_t size = one_disk ? NumberAt(zip, end + 12, 4) : 0;
+    if (NumberAt(zip, end - kLocatorBytes, 4) == kZip64Locator) {
+      const uint64_t end64 = NumberAt(zip, end - kLocatorBytes + 8, 8);
+      if (NumberAt(zip, end64, 4) == kZip64End)
+        size = NumberAt(zip, end64 + 40, 8);
+    }
+    if (size <= kLargest) continue;
+    return InvalidArgument(
+        "its zip directory takes more than {}; save the table in a file of its "
+        "own",
+        FormatBytes(kLargest));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Archive> Open(const Tensor& file) {
+  RETURN_IF_ERROR(CheckDirectorySize(AsText(file)));
   zip_error_t error;
   zip_error_init(&error);
   const absl::Cleanup cleanup = [&error] { zip_error_fini(&error); };

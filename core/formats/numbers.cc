@@ -141,7 +141,10 @@ absl::Status NotANumber(std::string_view text, char point) {
 void CellCounts::Add(std::string_view cell) {
   cell = Trim(cell);
   if (cell.empty()) return;
-  if (IsInteger(cell)) {
+  if (cell.size() >
+      kLongestLine) {  // Binary data, which is not cut into lines.
+    ++texts;
+  } else if (IsInteger(cell)) {
     ++integers;
   } else if (ParseNumber(cell, '.')) {
     ++with_point;

@@ -103,6 +103,7 @@ absl::StatusOr<Array> ReadText(const Tensor& file, const ReadOptions& options) {
       options.delimiter.value_or(' ') == ' ' && HasWord2vecHeader(text)) {
     return ReadWord2vec(text, options);
   }
+  RETURN_IF_ERROR(CheckRowLengths(Lines(text)));
   const char delimiter = FindDelimiter(text, options);
   absl::StatusOr<Array> array =
       delimiter == ' ' && !columns_chosen && StartsWithWords(text, options)

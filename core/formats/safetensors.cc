@@ -8,6 +8,7 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/formats/json_limits.h"
 #include "core/tensor/shape.h"
 #include "nlohmann/json.hpp"
 
@@ -23,6 +24,16 @@ constexpr const char* kMetadata = "__metadata__";
 // In the order of DType.
 constexpr std::array<std::string_view, 10> kTypeNames = {
     "F16", "BF16", "F32", "F64", "I8", "U8", "I16", "I32", "I64", "BOOL"};
+
+// Malformed JSON gives a value that is no object.
+absl::StatusOr<Json> ParseJson(std::string_view text) {
+  if (const absl::Status status = CheckJsonLimits(text); !status.ok()) {
+    return InvalidArgument("{}; save the table in a file of its own",
+                           Message(status));
+  }
+  return Json::parse(text.data(), text.data() + text.size(), nullptr,
+                     /*allow_exceptions=*/false);
+}
 
 std::optional<Dims> ParseSizes(const Json& object, const char* field) {
   const auto list = object.find(field);
@@ -103,8 +114,8 @@ absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(
                     data_start);
   }
   const auto* text = reinterpret_cast<const char*>(start.data());
-  const Json json = Json::parse(text + kLengthBytes, text + data_start, nullptr,
-                                /*allow_exceptions=*/false);
+  ASSIGN_OR_RETURN(const Json json,
+                   ParseJson({text + kLengthBytes, text + data_start}));
   if (!json.is_object()) {
     return InvalidArgument("its safetensors header is not a JSON object");
   }
@@ -137,8 +148,7 @@ absl::StatusOr<Tensor> ViewSafetensor(const Tensor& file,
 
 absl::StatusOr<std::map<std::string, std::string>> ParseSafetensorsIndex(
     std::string_view json) {
-  const Json index = Json::parse(json.data(), json.data() + json.size(),
-                                 nullptr, /*allow_exceptions=*/false);
+  ASSIGN_OR_RETURN(const Json index, ParseJson(json));
   const auto files = index.find("weight_map");
   if (files == index.end()) {
     return InvalidArgument(

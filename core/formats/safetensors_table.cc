@@ -10,6 +10,7 @@
 #include "core/base/text.h"
 #include "core/formats/keys.h"
 #include "core/formats/safetensors.h"
+#include "core/tensor/mapped_file.h"
 #include "core/tensor/shape.h"
 
 namespace rowcall {
@@ -118,6 +119,7 @@ absl::StatusOr<Array> ReadShardedSafetensors(const Tensor& index,
     return NeedsConversion("an index of PyTorch files", shard);
   ASSIGN_OR_RETURN(const Tensor file, Tensor::MapFile(shard.path));
   absl::StatusOr<Array> array = ReadSafetensors(file, shard);
+  RETURN_IF_ERROR(CheckUnchanged(file));
   if (!array.ok()) return Annotate(array.status(), Quote(shard.path));
   return array;
 }

@@ -12,6 +12,7 @@
 #include "core/formats/location.h"
 #include "core/formats/reader.h"
 #include "core/partition/partition.h"
+#include "core/tensor/mapped_file.h"
 
 namespace rowcall {
 namespace {
@@ -131,6 +132,7 @@ absl::StatusOr<std::vector<Array>> ReadParts(const TableSource& source) {
     RETURN_IF_ERROR(TakeLocation(list, options));
     ASSIGN_OR_RETURN(const Tensor file, Tensor::MapFile(options.path));
     absl::StatusOr<Array> part = ReadTableFile(file, options);
+    RETURN_IF_ERROR(CheckUnchanged(file));
     if (!part.ok()) return Annotate(part.status(), Quote(options.path));
     parts.push_back(*std::move(part));
     if (list.empty()) return parts;
@@ -236,6 +238,15 @@ absl::StatusOr<std::map<std::string, TableData>> ReadTables(
                      ReadTable(name, source, flags.parts_strategy));
   }
   return tables;
+}
+
+absl::Status CheckUnchanged(const std::map<std::string, TableData>& tables) {
+  for (const auto& [name, data] : tables) {
+    for (const Tensor& part : data.parts) RETURN_IF_ERROR(CheckUnchanged(part));
+    // The text of string keys is in the same file as their numbers.
+    RETURN_IF_ERROR(CheckUnchanged(data.keys.numbers));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Keys> ReadKeys(const std::string& location) {

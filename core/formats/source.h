@@ -32,6 +32,10 @@ struct TableFlags {
 absl::StatusOr<std::map<std::string, TableData>> ReadTables(
     const TableFlags& flags);
 
+// Fails if a file that the tables are views of has been written to since
+// ReadTables(). Call it once their rows have been copied.
+absl::Status CheckUnchanged(const std::map<std::string, TableData>& tables);
+
 // Keys from `FILE[:TENSOR]`: an array of integers or strings, or lines of text.
 absl::StatusOr<Keys> ReadKeys(const std::string& location);
 

@@ -39,8 +39,14 @@ Spill::~Spill() {
 }
 
 absl::Status Spill::Append(std::string_view bytes) {
+  while (buffer_.size() + bytes.size() >= kBufferBytes) {
+    const size_t room = kBufferBytes - buffer_.size();
+    buffer_ += bytes.substr(0, room);
+    bytes.remove_prefix(room);
+    RETURN_IF_ERROR(Flush());
+  }
   buffer_ += bytes;
-  return buffer_.size() < kBufferBytes ? absl::OkStatus() : Flush();
+  return absl::OkStatus();
 }
 
 absl::Status Spill::Flush() {

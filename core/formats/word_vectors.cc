@@ -229,6 +229,7 @@ absl::StatusOr<Array> ReadWord2vec(const Tensor& text,
         ReadBinary(text, lines.rest(), header, options);
     if (array.ok() || !spelled) return array;
   }
+  RETURN_IF_ERROR(CheckRowLengths(lines));
   const auto contradicted = [&](std::string_view facts) {
     return InvalidArgument(
         "line {} promises {} rows of {} values, but {}; if the file is whole, "

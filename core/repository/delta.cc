@@ -11,6 +11,7 @@
 #include "core/repository/publish.h"
 #include "core/repository/table_writer.h"
 #include "core/repository/validate.h"
+#include "core/tensor/mapped_file.h"
 
 namespace rowcall {
 namespace {
@@ -68,6 +69,7 @@ absl::Status WriteChanged(const Draft& draft, TableData data,
       InTable(CheckFit(given, stored, publication.type), stored.name));
   absl::StatusOr<Keys> keys = ConvertKeys(data.keys, stored);
   RETURN_IF_ERROR(InTable(keys.status(), stored.name));
+  RETURN_IF_ERROR(CheckUnchanged(data.keys.numbers));
   data.keys = *std::move(keys);
   ASSIGN_OR_RETURN(TableWriter writer,
                    TableWriter::Create(data, given, stored));
@@ -90,6 +92,7 @@ absl::Status WriteDeleted(const Draft& draft, const Keys& keys,
   }
   ASSIGN_OR_RETURN(const Keys converted, ConvertKeys(keys, table));
   ASSIGN_OR_RETURN(change.deleted, DistinctKeys(converted));
+  RETURN_IF_ERROR(CheckUnchanged(keys.numbers));
   RETURN_IF_ERROR(CheckDisjoint(change.changed, change.deleted));
   ASSIGN_OR_RETURN(
       std::vector<Part> parts,
@@ -149,6 +152,7 @@ absl::Status Attach(const ModelFolder& folder, const Draft& draft,
     info.rows = std::max<int64_t>(0, info.rows + change.changed.size() -
                                          replaced - change.done.rows_deleted);
   }
+  RETURN_IF_ERROR(CheckUnchanged(change.changed.numbers));
   change.layer.parent = table.layer;
   change.done.table = info;
   ASSIGN_OR_RETURN(table, StoreLayer(draft, info, change.layer));

@@ -39,7 +39,9 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::FromFiles(
     flags.tables.push_back(fmt::format("{}={}", name, location));
   }
   ASSIGN_OR_RETURN(const auto data, ReadTables(flags));
-  return FromTables(data, limits);
+  ASSIGN_OR_RETURN(auto engine, FromTables(data, limits));
+  RETURN_IF_ERROR(CheckUnchanged(data));
+  return engine;
 }
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::FromRepository(

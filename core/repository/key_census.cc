@@ -6,6 +6,7 @@
 
 #include "core/base/status.h"
 #include "core/repository/part_writer.h"
+#include "core/tensor/mapped_file.h"
 
 namespace rowcall {
 namespace {
@@ -39,6 +40,7 @@ absl::StatusOr<int64_t> CountExisting(const ModelFolder& folder,
       ASSIGN_OR_RETURN(const Tensor hashes,
                        folder.Map(*part, *part->key_hashes));
       const int64_t found = RemoveFound(hashes.values<uint64_t>(), wanted);
+      RETURN_IF_ERROR(CheckUnchanged(hashes));
       if (part->values) existing += found;
     }
   }

@@ -9,6 +9,7 @@
 #include "core/repository/block_writer.h"
 #include "core/table/table_info.h"
 #include "core/tensor/copy.h"
+#include "core/tensor/mapped_file.h"
 
 namespace rowcall {
 namespace {
@@ -259,6 +260,9 @@ absl::StatusOr<std::vector<Part>> WriteParts(const std::string& folder,
     ASSIGN_OR_RETURN(Part part, writer.Write(folder, index));
     written.push_back(std::move(part));
   }
+  for (const Tensor& view : source.mapped)
+    RETURN_IF_ERROR(CheckUnchanged(view));
+  RETURN_IF_ERROR(CheckUnchanged(source.keys.numbers));
   return written;
 }
 

@@ -36,7 +36,8 @@ uint64_t HashAt(const Keys& keys, int64_t i);
 // memory for one range stays small beside the table.
 int HashPasses(int64_t keys);
 
-// Streams the rows into `parts` new, synced files in `folder`.
+// Streams the rows into `parts` new, synced files in `folder`. Fails if a
+// file that they come from changes meanwhile.
 absl::StatusOr<std::vector<Part>> WriteParts(const std::string& folder,
                                              const RowSource& source, int parts,
                                              Strategy strategy,

@@ -1,16 +1,11 @@
 #include "rowcall/tensor.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/tensor/copy.h"
+#include "core/tensor/mapped_file.h"
 #include "core/tensor/pages.h"
 #include "core/tensor/shape.h"
 
@@ -60,26 +55,11 @@ absl::StatusOr<Tensor> Tensor::Borrow(DType dtype, Dims shape,
 }
 
 absl::StatusOr<Tensor> Tensor::MapFile(const std::string& path) {
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) return ErrnoError("cannot open " + Quote(path));
-  const absl::Cleanup closer = [file] { close(file); };
-
-  struct stat info = {};
-  if (fstat(file, &info) != 0) return ErrnoError("cannot read " + Quote(path));
-  if (!S_ISREG(info.st_mode)) {
-    return InvalidArgument("{} is not a regular file", Quote(path));
-  }
-  const auto size = static_cast<size_t>(info.st_size);
-  if (size == 0) return Borrow(DType::kUInt8, {0}, {});
-
-  void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file, 0);
-  if (start == MAP_FAILED) return ErrnoError("cannot map " + Quote(path));
-  std::shared_ptr<void> mapping(start, [size](void* at) { munmap(at, size); });
-  ASSIGN_OR_RETURN(Tensor tensor, Borrow(DType::kUInt8, {info.st_size},
-                                         {static_cast<std::byte*>(start), size},
-                                         std::move(mapping)));
-  tensor.mapped_ = true;
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  ASSIGN_OR_RETURN(
+      Tensor tensor,
+      Borrow(DType::kUInt8, {std::ssize(file.bytes)}, file.bytes, file.owner));
+  tensor.mapped_ = file.owner != nullptr;
   return tensor;
 }
 

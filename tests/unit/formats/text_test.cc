@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
+#include "core/formats/lines.h"
 #include "core/formats/location.h"
+#include "core/tensor/mapped_file.h"
 #include "fmt/core.h"
 #include "gmock/gmock.h"
 #include "rapidcheck/gtest.h"
@@ -101,6 +103,37 @@ TEST_F(TextTest, ReadsWord2vecBinary) {
   EXPECT_THAT(Parse("1 2\n" + cat + dog), HasSubstr("12 bytes follow"));
   // The value's bytes start with a digit and a newline.
   EXPECT_EQ(Parse("1 1\na 5\n\x80\x3f"), "\"a\": 1.0003115");
+}
+
+TEST_F(TextTest, Word2vecBinaryNeedsNoLineBreaks) {
+  constexpr int kRows = 20;
+  constexpr size_t kWidth = kLongestLine / 16 / sizeof(float);
+  std::string file = fmt::format("{} {}\n", kRows, kWidth);
+  for (int i = 0; i < kRows; ++i) {
+    file += fmt::format("w{} {}", i, std::string(kWidth * sizeof(float), '\0'));
+  }
+  WriteFile("data", file);
+  EXPECT_EQ(Must(Read("data")).keys.size(), kRows);
+}
+
+RC_GTEST_PROP(Lines, FindsTheFirstLineThatIsTooLong, ()) {
+  const auto lengths =
+      *rc::gen::container<std::vector<size_t>>(rc::gen::inRange<size_t>(0, 12));
+  const auto longest = *rc::gen::inRange<size_t>(1, 12);
+  std::string text;
+  for (const size_t length : lengths) text += std::string(length, 'x') + '\n';
+  if (!text.empty() && *rc::gen::arbitrary<bool>()) text.pop_back();
+
+  const Lines lines(Must(Tensor::Borrow(DType::kUInt8, {std::ssize(text)},
+                                        std::as_bytes(std::span(text)))));
+  const auto first = std::ranges::find_if(
+      lengths, [&](size_t length) { return length > longest; });
+  const std::string expected =
+      first == lengths.end()
+          ? ""
+          : fmt::format("line {} is longer than {} B",
+                        first - lengths.begin() + 1, longest);
+  RC_ASSERT(std::string(lines.CheckLengths(longest).message()) == expected);
 }
 
 TEST_F(TextTest, ReadsDelimitedWords) {
@@ -332,6 +365,17 @@ TEST_F(TextTest, GuessesAtNoWordToDelete) {
     EXPECT_EQ(ToDelete("word\ncat\n", kType, name + ":word"), "<cat>");
     EXPECT_EQ(ToDelete("word\ncat\n", kType, name + ":1"), "<word><cat>");
   }
+}
+
+TEST_F(FilesTest, ARenameOrADeletionDoesNotChangeAMappedFile) {
+  WriteFile("data", "old");
+  const Tensor mapped = Must(Tensor::MapFile("data"));
+  WriteFile("new", "newer");
+  std::filesystem::rename("new", "data");
+  EXPECT_TRUE(CheckUnchanged(mapped).ok());
+  std::filesystem::remove("data");
+  EXPECT_TRUE(CheckUnchanged(mapped).ok());
+  EXPECT_EQ(AsText(mapped), "old");
 }
 
 TEST_F(TextTest, LargeTablesSpillToAMappedFile) {

@@ -91,6 +91,15 @@ TEST(IdLog, KeepsKeysExactly) {
               ElementsAre("caf\xc3\xa9", " "));
 }
 
+TEST(IdLog, HasNoLimitsUnlessCompressed) {
+  constexpr int kIds = 600'000;
+  std::string line = "1234567";
+  for (int i = 1; i < kIds; ++i) line += ",1234567";
+  EXPECT_THAT(Must(Log(line)).lengths, ElementsAre(kIds));
+  EXPECT_THAT(Must(Log("[" + line + "]")).lengths, ElementsAre(kIds));
+  EXPECT_THAT(Must(Log(line, "", KeyType::kString)).lengths, ElementsAre(kIds));
+}
+
 TEST(IdLog, RefusesWhatItWouldHaveToGuess) {
   EXPECT_THAT(Log("\n"), Fails(kInvalid, "no ids"));
   EXPECT_THAT(Log("1\n1.2E+15\n"), Fails(kInvalid, R"(line 2: "1.2E+15")"));

@@ -1,5 +1,9 @@
 #include "rowcall/engine.h"
 
+#include <csignal>
+#include <fstream>
+#include <thread>
+
 #include "core/repository/history.h"
 #include "tests/unit/repository/support.h"
 
@@ -37,6 +41,35 @@ TEST_F(EngineTest, TakesFiles) {
               ElementsAre(Pair("default", 5)));
   EXPECT_THAT(Engine::FromFiles({{"t=u", file}}),
               Fails(Code::kInvalidArgument, "cannot have '='"));
+}
+
+TEST_F(EngineTest, LeavesSignalHandlersAlone) {
+  PublishRows(Sequence(5));
+  const auto previous = std::signal(SIGBUS, SIG_IGN);
+  const auto engine =
+      Must(Engine::FromFiles({{"t", PathOf("1/t.0.safetensors")}}));
+  EXPECT_EQ(std::signal(SIGBUS, previous), SIG_IGN);
+}
+
+TEST_F(EngineTest, RefusesAFileThatIsBeingWritten) {
+  PublishRows(Sequence(10'000));
+  const std::string file = PathOf("1/t.0.safetensors");
+  const std::jthread writer([&](const std::stop_token& stop) {
+    std::ofstream out(file, std::ios::app);
+    while (!stop.stop_requested()) out << ' ' << std::flush;
+  });
+  absl::Status status;
+  for (int tries = 0; tries < 100'000 && status.ok(); ++tries) {
+    status = Engine::FromFiles({{"t", file}}).status();
+  }
+  EXPECT_THAT(status, Fails(Code::kDataLoss, "t.0.safetensors\" was written"));
+}
+
+TEST_F(EngineTest, TakesTensorsOfAFileAsItIsNow) {
+  PublishRows(Sequence(5));
+  const Tensor mapped = Must(Tensor::MapFile(PathOf("1/t.0.safetensors")));
+  std::ofstream(PathOf("1/t.0.safetensors"), std::ios::app) << ' ';
+  Must(Engine::FromTensors({{"t", mapped}}));
 }
 
 TEST_F(EngineTest, TakesTheNewestVersionOfEveryModel) {
