@@ -76,15 +76,17 @@ class Lab:
         """Starts any program."""
         return self._adopt(Process(argv, self._stem(Path(argv[0]).name), env)).start()
 
-    def server(self, *flags, address=None, metrics=False, wait=True, env=None, prefix=()):
-        """Starts a server. `prefix` is a command to run it under."""
+    def server(
+        self, *flags, address=None, metrics=False, wait=True, env=None, prefix=(), programs=BIN
+    ):
+        """Starts a server from the folder `programs`. `prefix` is a command to run it under."""
         address = address or self.address()
         metrics_address = self.address() if metrics else None
         server = Server(
             flags, self._stem(f"server-{address}"), address, metrics_address, env, prefix
         )
         self.enter(server.api)
-        self._adopt(server).start()
+        self._adopt(server).use(programs).start()
         return server.await_ready() if wait else server
 
     def cluster(self, *flags, shards=1, replicas=1, strategy="mod", mirror_below=0, **options):
@@ -104,9 +106,9 @@ class Lab:
         server = self.server("--peers", cluster.target, *flags, wait=False, **options)
         return server.await_ready(len(cluster.servers))
 
-    def load(self, target, *flags, prefix=()):
+    def load(self, target, *flags, prefix=(), programs=BIN):
         """Starts a load test that runs until finish(). Give it a SOURCE to verify replies."""
-        argv = [*prefix, BIN / "rowcall-loadtest", "--target", target, *flags]
+        argv = [*prefix, programs / "rowcall-loadtest", "--target", target, *flags]
         argv += ["--json", "--warmup", "0s", "--duration", "1h"]
         load = self._adopt(Load(argv, self._stem("loadtest"))).start()
         load.wait_for(lambda: "measuring" in load.log(), "the first request")

@@ -20,6 +20,12 @@ class Server(Process):
         self.address = address
         self.metrics_address = metrics_address
         self.api = Api(address)
+        self._program_at = len(prefix)
+
+    def use(self, programs):
+        """Takes rowcall-server from that folder from the next start() on."""
+        self.argv[self._program_at] = str(programs / "rowcall-server")
+        return self
 
     def view(self):
         """The ServerInfo messages of the servers that this one knows; none if it is down."""
