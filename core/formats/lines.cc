@@ -48,7 +48,7 @@ std::string_view Trim(std::string_view text) {
 }
 
 absl::Status CheckRowLengths(const Lines& lines) {
-  const absl::Status status = lines.CheckLengths(kLongestLine);
+  absl::Status status = lines.CheckLengths(kLongestLine);
   if (status.ok()) return status;
   return InvalidArgument(
       "{}; give each row or key a line of its own, or save them as .npy",
