@@ -42,6 +42,7 @@ absl::StatusOr<Catalog::Contents> LoadTables(
   memory->SetTableBytes(bytes);
   ASSIGN_OR_RETURN(const auto snapshot,
                    LoadSnapshot(tables, options.placement));
+  RETURN_IF_ERROR(CheckUnchanged(tables));
 
   const ModelInfo& model = *snapshot->model;
   ModelStatus status{

@@ -157,13 +157,9 @@ def check_refused(lab, program, flags, path, cause, prefix=(), env=None):
 
 
 # Losing whole pages raises SIGBUS, whereas the lost end of a page reads as zeros.
+@pytest.mark.parametrize("program", ["server", "publish", "lookup"])
 @pytest.mark.parametrize(
-    ("program", "cut", "cause"),
-    [
-        *((program, 30 << 20, "was cut short") for program in ("server", "publish", "lookup")),
-        *((program, 4, "was cut short") for program in ("publish", "lookup")),
-        *((program, 0, "was written to") for program in ("publish", "lookup")),
-    ],
+    ("cut", "cause"), [(30 << 20, "was cut short"), (4, "was cut short"), (0, "was written to")]
 )
 def test_rows_that_change_while_they_load(lab, meddling, program, cut, cause):
     path = lab.save("t", np.ones((160_000, 128), np.float32))
