@@ -11,6 +11,7 @@
 #include "client/loadtest/text_file.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/formats/json_limits.h"
 #include "core/formats/lines.h"
 #include "core/formats/synthetic.h"
 #include "nlohmann/json.hpp"
@@ -27,6 +28,7 @@ constexpr std::array kBuiltIn = {
 };
 
 absl::StatusOr<Json> ParseJson(std::string_view text) try {
+  RETURN_IF_ERROR(CheckJsonLimits(text));
   // The parser would let the second of two equal keys win in silence.
   std::vector<std::set<std::string>> keys;
   absl::Status status;

@@ -143,6 +143,12 @@ TEST(Workload, NamesWhatIsWrong) {
   }
 }
 
+TEST(Workload, IsRefusedIfItWouldSwellInParsing) {
+  std::string json = R"({"queries": [)";
+  for (int i = 0; i < 2'000'000; ++i) json += "{},";
+  EXPECT_THAT(ParseWorkload(json + "{}]}"), Fails(kInvalid, "values"));
+}
+
 TEST(Workload, HasTheStandardOnesBuiltIn) {
   const auto totals = [](const std::string& name) {
     const Workload workload = Must(ReadWorkload(name));
