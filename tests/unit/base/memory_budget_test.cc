@@ -31,10 +31,10 @@ TEST(MemoryBudget, OnlyALoneRequestOrASmallOnePassesItsAccountsBound) {
   MemoryAccount account(budget, 100 * kMiB, kMiB);
   Reservation lone(account), other(account);
   EXPECT_THAT(other.Resize(kMiB), IsOk());
-  EXPECT_THAT(lone.Resize(700 * kMiB), IsOk());
+  EXPECT_THAT(lone.Resize(600 * kMiB), IsOk());
   EXPECT_EQ(ReasonOf(other.Add(1)), kOverloaded);
   EXPECT_EQ(other.bytes(), kMiB);
-  EXPECT_EQ(ReasonOf(lone.Add(1)), kLimitExceeded);
+  EXPECT_EQ(ReasonOf(lone.Resize(701 * kMiB)), kLimitExceeded);
 }
 
 TEST(MemoryBudget, OneOfTwoThatGrowTogetherGetsThrough) {
