@@ -215,6 +215,12 @@ def test_wrong_options_for_missing_ids_are_refused_at_once(client, options, text
         collection_of(client, "t", **options)
 
 
+def test_an_embedding_takes_string_keys_in_a_numpy_array(live):
+    live.publish({"spelled": rowcall.Keyed(["a", "b"], WEIGHT[:2])})
+    layer = rowcall.torch.Embedding(live.client, "spelled")
+    assert torch.equal(layer(np.array([["b", "a"]])), WEIGHT[None, [1, 0]])
+
+
 def test_an_embedding_cannot_skip(client):
     with pytest.raises(ValueError, match='cannot skip one; set on_missing to "zeros"'):
         rowcall.torch.Embedding(client, "t", on_missing="skip")

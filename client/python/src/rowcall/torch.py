@@ -149,7 +149,7 @@ class Embedding(_Layer):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         self._check_not_recorded()
-        return self._read(input, input.dim())
+        return self._read(input, input.ndim)
 
 
 class EmbeddingBag(_Layer):
