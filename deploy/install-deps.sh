@@ -27,8 +27,8 @@ test=(
 # The tests and benchmarks start these themselves.
 servers=(memcached redis-server)
 ci=(
-  buildah chromium clang-19 clang-format-19 clang-tidy-19 debootstrap git libclang-rt-19-dev
-  llvm-19 nftables prometheus shellcheck
+  buildah busybox chromium clang-19 clang-format-19 clang-tidy-19 debootstrap git
+  libclang-rt-19-dev llvm-19 nftables prometheus shellcheck
   # For the Debian packages and the Go example.
   file golang-github-golang-protobuf-1-5-dev golang-go golang-google-grpc-dev protoc-gen-go
   protoc-gen-go-grpc

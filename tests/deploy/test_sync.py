@@ -9,14 +9,14 @@ from chart import CHART, S3, of_kind, render
 from harness import ROOT, rowcall, run, wait_for
 from hosts import Host, needs, needs_namespaces, relocate
 
-pytestmark = needs("rclone")
+pytestmark = needs("busybox", "rclone")
 SYNC = CHART / "files/sync.sh"
 ROWS = np.arange(20, dtype=np.float32).reshape(10, 2)
 
 
 def contents(folder):
-    paths = [path for path in folder.rglob("[!.]*") if path.is_file()]
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    files = {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
+    return {name: path.read_bytes() for name, path in files.items() if "/." not in f"/{name}"}
 
 
 def flip_last_byte(path):
@@ -40,9 +40,19 @@ def history(lab):
     return [shutil.copytree(fixture, lab.directory / name) for name in ("source", "target")]
 
 
+@pytest.fixture
+def in_image(lab):
+    """Put before a command, it leaves only the programs of rclone's image on the PATH."""
+    folder = lab.directory / "bin"
+    folder.mkdir()
+    run("busybox", "--install", "-s", folder)
+    (folder / "rclone").symlink_to(shutil.which("rclone"))
+    return ["env", f"PATH={folder}"]
+
+
 @needs("helm")
 @needs_namespaces
-def test_the_sidecar_follows_a_repository_in_s3(lab):
+def test_the_sidecar_follows_a_repository_in_s3(lab, in_image):
     host, folder = Host(lab), lab.directory
     keys = {"AWS_ACCESS_KEY_ID": "test-key-id", "AWS_SECRET_ACCESS_KEY": "test-secret-key"}
     (folder / "s3/bucket").mkdir(parents=True)
@@ -82,11 +92,11 @@ def test_the_sidecar_follows_a_repository_in_s3(lab):
         host.run(SYNC, source, ":s3:bucket/repo", env=env)
 
     upload("publish", *lab.table("items", ROWS))
-    host.run(*relocate(first_sync["command"], mounts), env=env)
+    host.run(*in_image, *relocate(first_sync["command"], mounts), env=env)
     server = lab.server("--repository", copy)
     assert (server.api.lookup("items", [3]) == ROWS[3]).all()
 
-    syncing = host.start(*relocate(sidecar["command"], mounts), env=env)
+    syncing = host.start(*in_image, *relocate(sidecar["command"], mounts), env=env)
     upload("publish", *lab.table("items", -ROWS))
     wait_for(lambda: (server.api.lookup("items", [3]) == -ROWS[3]).all(), "the new version")
     assert "refus" not in server.log()
@@ -104,6 +114,7 @@ def test_the_sidecar_follows_a_repository_in_s3(lab):
     os.utime(part, (0, part.stat().st_mtime + 60))
     host.run(SYNC, source, ":s3:bucket/repo", env=env)
     wait_for(lambda: (copy / part.relative_to(source)).read_bytes() == part.read_bytes(), "it")
+    assert list(folder.glob("s3/bucket/repo/.replaced/*/default/2/items.0.safetensors"))
     assert "CREATE BUCKET" not in s3.log()
 
     # A source that has vanished is not copied.
@@ -161,8 +172,10 @@ def test_two_versions_with_one_number_are_not_mixed(lab, copies, command):
     assert contents(bucket / "other") == contents(second / "other")
 
 
-def test_what_is_pruned_is_deleted(lab, history):
+@pytest.mark.parametrize("tools", ["host", "image"])
+def test_what_is_pruned_is_deleted(lab, history, in_image, tools):
     source, target = history
+    sync = [*in_image, "sh", SYNC] if tools == "image" else [SYNC]
     # Metadata that looks like the fields which the script reads.
     metadata = ["--metadata=kind=delta", '--metadata=x=\\"}{"version":1,"name":"y"}']
     publish = ["publish", *metadata, *lab.table("items", ROWS)]
@@ -171,7 +184,7 @@ def test_what_is_pruned_is_deleted(lab, history):
         rowcall(command[0], source, *command[1:])
         rowcall("prune", source, "--keep=1")
         assert before.keys() - contents(source).keys()
-        assert "lacks" not in run(SYNC, source, target).stderr
+        assert "lacks" not in run(*sync, source, target).stderr
         assert contents(target) == contents(source)
 
 
@@ -213,6 +226,30 @@ def test_damaged_files_are_repaired(copies):
         flip_last_byte(path)
     run(SYNC, source, target)
     assert contents(target) == contents(source)
+    rowcall("verify", target)
+
+
+@pytest.mark.parametrize("name", ["items.0.safetensors", "manifest.json"])
+def test_a_damaged_source_does_not_destroy_the_sound_file(copies, name):
+    source, _, target = copies
+    sound = (target / "default/1" / name).read_bytes()
+    flip_last_byte(source / "default/1" / name)
+    warning = run(SYNC, source, target).stderr
+    assert "differed" not in run(SYNC, source, target).stderr
+    (kept,) = target.glob(f".replaced/*/default/1/{name}")
+    assert kept.read_bytes() == sound
+    assert f"default/1/{name}" in warning
+    assert str(kept.parents[2]) in warning
+
+
+def test_a_later_version_that_lacks_a_file_does_not_replace_a_complete_one(lab, copies):
+    source, _, target = copies
+    complete = contents(target)
+    rowcall("publish", source, *lab.table("items", -ROWS))
+    shutil.rmtree(source / "default/1")
+    (source / "default/2/items.0.safetensors").unlink()
+    run(SYNC, source, target)
+    assert contents(target).items() >= complete.items()
 
 
 def test_an_emptied_manifest_is_not_copied_and_holds_up_no_later_version(lab, copies):

@@ -104,7 +104,8 @@ find_outdated() {
 
 # Prints the files of $work/gone that `rowcall prune` could delete, going by TO's JSON files
 # in $work/json. It deletes only below a whole version or a drop, and nothing that a remaining
-# manifest leads to. Whatever else FROM lacks, it has lost or never had.
+# manifest leads to. Whatever else FROM lacks, it has lost or never had. A model that would be left
+# with a broken version keeps all its files.
 find_pruned() {
   awk -F/ -v mark="$mark" -v json="$work/json" '
     # The text of a file, cut down so that each innermost object names a file that it needs.
@@ -124,7 +125,7 @@ find_pruned() {
     }
     function follow(model, number, name,    text, count, objects, i, object, version, path) {
       text = read(model "/" number "/" name)
-      if (text !~ /^[{]"checksum":.*[}]$/) unreadable[model]
+      if (text !~ /^[{]"checksum":.*[}]$/) broken[model]
       count = split(text, objects, "{")
       for (i = 3; i <= count; i++) {
         object = substr(objects[i], 1, index(objects[i], "}"))
@@ -132,10 +133,12 @@ find_pruned() {
         if ((version = field(object, "version")) + 0 == 0) version = number
         path = model "/" version "/" name
         if (!(path in needed) && field(object, "checksum") != "") queue[++queued] = path
+        if (!(path in exists)) broken[model]
         needed[path]
       }
     }
     FILENAME == ARGV[1] { gone[$0]; models[$1]; next }
+    { exists[$0] }
     $1 in models && $0 ~ mark {
       if ($3 != "dropped") manifests[$0]
       if ($0 in gone || $2 <= cutoff[$1] + 0) next
@@ -152,19 +155,26 @@ find_pruned() {
       }
       for (path in gone) {
         split(path, parts, "/")
-        if (path in needed || parts[1] in unreadable) continue
+        if (path in needed || parts[1] in broken) continue
         if (parts[2] < cutoff[parts[1]] + 0) print path
       }
     }' "$work/gone" "$work/both"
 }
 
-# Manifests and drops go last.
+# Manifests and drops go last. Of two files that differ, either may be the damaged one, so TO's is
+# set aside and not overwritten.
 copy_changed() {
+  aside=${to%/}/.replaced/$(date -u +%Y%m%dT%H%M%SZ)-$$
   except "$work/protected" <"$work/changed" | of_models "$work/synced" >"$work/copies"
+  [ -s "$work/copies" ] || return 0
   grep -vE "$mark" "$work/copies" >"$work/files"
-  on_files "$work/files" copy --checksum "$from" "$to" || return
+  on_files "$work/files" copy --checksum --backup-dir "$aside" "$from" "$to" || return
   grep -E "$mark" "$work/copies" >"$work/files"
-  on_files "$work/files" copy --checksum "$from" "$to"
+  on_files "$work/files" copy --checksum --backup-dir "$aside" "$from" "$to" || return
+  # The folder is there only if a file was set aside.
+  rclone lsf --recursive --files-only "$aside" 2>/dev/null | while read -r path; do
+    echo "$0: $path differed and was copied again; the file that $to had is now in $aside" >&2
+  done
 }
 
 delete_pruned() {
