@@ -26,9 +26,9 @@ thread_local bool in_callback = false;
 // leave alone, every batch would split in two on each round trip.
 thread_local const Lane* batching = nullptr;
 
-// Work that would hold up a thread which other calls depend on.
-bool IsLarge(const Call& call) {
-  return call.plan && call.plan->cost() > kTurnCost;
+// Whether its work would hold up a thread which other calls depend on.
+bool NeedsWorkers(const Call& call) {
+  return call.done && call.plan && call.plan->cost() > kTurnCost;
 }
 
 // Planning takes time for each bag, and a few bytes can ask for millions.
@@ -200,7 +200,23 @@ absl::Status Lane::MakeParts(Call& call, const ClusterView& view) {
       bytes += Link::MostBytes(part);
     }
   }
+  RETURN_IF_ERROR(CheckWorkersQueue(call));
   return Reserve(call, bytes);
+}
+
+// Behind a long queue, a call would expire before it had had enough turns.
+absl::Status Lane::CheckWorkersQueue(const Call& call) const {
+  if (call.local_part == nullptr || !NeedsWorkers(call)) {
+    return absl::OkStatus();
+  }
+  // Each of the others takes at most as many turns as this one needs.
+  const std::chrono::nanoseconds wait(
+      std::min<int64_t>(shared_.long_cost,
+                        shared_.long_parts * call.local_part->cost) /
+      shared_.options.streams);
+  if (wait <= (call.deadline - call.started) / 4) return absl::OkStatus();
+  Shed();
+  return Overloaded("lookups wait for over a quarter of this one's timeout");
 }
 
 void Lane::Launch(const CallPtr& call) {
@@ -242,7 +258,9 @@ void Lane::Send(const CallPtr& call, const ClusterView& view,
     return;
   }
   Release(lock);
-  if (call->done && IsLarge(*call)) {
+  if (NeedsWorkers(*call)) {
+    ++shared_.long_parts;
+    shared_.long_cost += call->local_part->cost;
     shared_.workers.Post([=, this] { AnswerLocally(call, now); });
   } else {
     AnswerLocally(call, now);
@@ -251,10 +269,13 @@ void Lane::Send(const CallPtr& call, const ClusterView& view,
 
 void Lane::AnswerLocally(const CallPtr& call, Clock::time_point started) {
   Plan::Part& part = *call->local_part;
-  if (!call->done) {
+  if (!NeedsWorkers(*call)) {
     call->plan->AnswerLocally(part, *call->snapshot, call->deadline);
-  } else if (!call->plan->AnswerForATurn(part, *call->snapshot,
-                                         call->deadline)) {
+  } else if (call->plan->AnswerForATurn(part, *call->snapshot,
+                                        call->deadline)) {
+    --shared_.long_parts;
+    shared_.long_cost -= part.cost;
+  } else {
     // The workers take large calls in turns, so that none waits for a long one.
     shared_.workers.Post([=, this] { AnswerLocally(call, started); });
     return;
@@ -330,7 +351,7 @@ void Lane::Release(Lock& lock) {
   for (auto call = calls.begin(); call != restarting.begin(); ++call) {
     if (!(*call)->done) {
       (*call)->woken.notify_one();
-    } else if (IsLarge(**call)) {
+    } else if (NeedsWorkers(**call)) {
       shared_.workers.Post([this, large = *call] { Deliver(large); });
     } else {
       Deliver(*call);

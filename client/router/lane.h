@@ -35,6 +35,9 @@ class Lane {
     WorkerPool& workers;  // For large asynchronous calls.
     MemoryAccount& memory;
     std::atomic<int64_t> calls{0};
+    // The local parts that the workers are answering, and their cost.
+    std::atomic<int64_t> long_parts{0};
+    std::atomic<int64_t> long_cost{0};
   };
 
   Lane(Shared& shared, Dialer dialer, bool reports);
@@ -57,6 +60,7 @@ class Lane {
   absl::Status CheckRequest(Call& call, const ClusterView& view);
   absl::Status MakeParts(Call& call, const ClusterView& view);
   absl::Status Reserve(Call& call, int64_t bytes) const;
+  absl::Status CheckWorkersQueue(const Call& call) const;
   void Send(const CallPtr& call, const ClusterView& view,
             const absl::Status& planned);
   void AnswerLocally(const CallPtr& call, Clock::time_point started);

@@ -153,8 +153,13 @@ void Link::OnClosed(const absl::Status& why) {
 
   // Ending one attempt can cancel another, so each is looked up afresh.
   while (!pending_.empty()) {
-    owner_.OnEnded(*this, Remove(pending_.begin()->first).attempt,
-                   Unavailable("{}", Message(why)));
+    const Pending ended = Remove(pending_.begin()->first);
+    // A server that had no memory for a large message ends the stream. Sending
+    // that message again would end the next stream too.
+    const bool to_blame = absl::IsResourceExhausted(why) && ended.sent &&
+                          ended.request_bytes > kCoalescedBytes;
+    owner_.OnEnded(*this, ended.attempt,
+                   to_blame ? why : Unavailable("{}", Message(why)));
   }
   short_calls_.unsent.clear();
   long_calls_.unsent.clear();

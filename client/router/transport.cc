@@ -4,6 +4,8 @@
 #include <string>
 #include <utility>
 
+#include "client/wire/error_details.h"
+#include "core/base/reason.h"
 #include "core/base/status.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
@@ -90,6 +92,9 @@ class GrpcStream final : public Stream {
     if (listener_ == nullptr) return;
     absl::Status why(static_cast<absl::StatusCode>(status_.error_code()),
                      status_.error_message());
+    if (wire::ReasonIn(status_.error_details()) == kOverloaded) {
+      why = AsOverload(why);
+    }
     if (why.ok()) why = Unavailable("it has shut down");
     if (absl::IsUnimplemented(why))
       why = absl::UnimplementedError("it is not a Rowcall server");

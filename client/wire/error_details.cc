@@ -1,7 +1,9 @@
 #include "client/wire/error_details.h"
 
+#include <span>
 #include <string_view>
 
+#include "client/wire/fields.h"
 #include "core/base/reason.h"
 #include "google/protobuf/unknown_field_set.h"
 
@@ -24,6 +26,14 @@ std::string Pair(std::string_view first, std::string_view second) {
   return Encoded(fields);
 }
 
+// The content of the first field of that number.
+Piece Find(Piece message, int number) {
+  while (const std::optional<Field> field = TakeField(message)) {
+    if (field->number == number) return field->content;
+  }
+  return {};
+}
+
 }  // namespace
 
 // Written field by field: generated code for google.rpc would clash with that
@@ -37,6 +47,12 @@ std::string ErrorDetails(const absl::Status& status) {
   fields.AddLengthDelimited(3, Pair("type.googleapis.com/google.rpc.ErrorInfo",
                                     Pair(reason, /*domain*/ "rowcall")));
   return Encoded(fields);
+}
+
+std::string ReasonIn(const std::string& details) {
+  const Piece info = Find(Find(std::as_bytes(std::span(details)), 3), 2);
+  const Piece reason = Find(info, 1);
+  return {reinterpret_cast<const char*>(reason.data()), reason.size()};
 }
 
 }  // namespace rowcall::wire

@@ -11,6 +11,9 @@ namespace rowcall::wire {
 // the reason. Empty if it has no reason.
 std::string ErrorDetails(const absl::Status& status);
 
+// The reason in such details; empty if there is none.
+std::string ReasonIn(const std::string& details);
+
 }  // namespace rowcall::wire
 
 #endif  // ROWCALL_CLIENT_WIRE_ERROR_DETAILS_H_

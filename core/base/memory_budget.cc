@@ -13,6 +13,10 @@ namespace {
 // Even where the tables are allowed to fill the memory, lookups need some.
 constexpr int64_t kLeastCapacity = int64_t{32} << 20;
 
+// So much is always granted, so that a few rows can be looked up whatever else
+// goes on. The bounds on calls and connections cover it.
+constexpr int64_t kNegligible = int64_t{8} << 10;
+
 // What a request must leave free, for those that are much smaller.
 int64_t Headroom(int64_t bytes, int64_t capacity) {
   return std::min(16 * std::min(bytes, capacity), capacity / 8);
@@ -79,7 +83,8 @@ absl::Status Reservation::TakeFromBudget(int64_t bytes) {
   const int64_t capacity = budget.capacity();
   int64_t used = budget.used();
   do {
-    if (used - bytes_ + bytes > capacity - Headroom(bytes, capacity)) {
+    if (bytes > kNegligible &&
+        used - bytes_ + bytes > capacity - Headroom(bytes, capacity)) {
       return Overloaded(
           "other requests hold {} of the limit of {} that the tables leave for "
           "them, and this one needs {}",

@@ -1,7 +1,5 @@
 #include "core/base/reason.h"
 
-#include <string>
-
 #include "absl/strings/cord.h"
 
 namespace rowcall {
@@ -13,7 +11,8 @@ constexpr const char* kReasonKey = "rowcall/reason";
 }  // namespace
 
 absl::Status AsOverload(absl::Status error) {
-  error.SetPayload(kReasonKey, absl::Cord(std::string(kOverloaded)));
+  error.SetPayload(kReasonKey, absl::Cord(absl::string_view(
+                                   kOverloaded.data(), kOverloaded.size())));
   return error;
 }
 

@@ -141,8 +141,8 @@ absl::Status NotANumber(std::string_view text, char point) {
 void CellCounts::Add(std::string_view cell) {
   cell = Trim(cell);
   if (cell.empty()) return;
-  if (cell.size() >
-      kLongestLine) {  // Binary data, which is not cut into lines.
+  // Only binary data, which is not cut into lines, can be so long.
+  if (cell.size() > kLongestLine) {
     ++texts;
   } else if (IsInteger(cell)) {
     ++integers;

@@ -20,11 +20,10 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// What gRPC keeps for an idle connection with TLS, and for an open RPC.
-constexpr int64_t kConnectionBytes = int64_t{96} << 10;
+// What gRPC keeps for an open RPC. A connection may always have one waiting.
 constexpr int64_t kVisitBytes = int64_t{24} << 10;
-// A connection that holds less is never refused for another's sake.
-constexpr int64_t kModestBytes = int64_t{256} << 10;
+// What the connections of all strangers may hold, beyond being open.
+constexpr int64_t kAllStrangersBytes = int64_t{8} << 20;
 
 // Bytes that are in no message yet can wait in the socket, and in the windows
 // of HTTP/2. A caller who is not authorised has no use for large ones.
@@ -35,14 +34,14 @@ constexpr int64_t kStrangersBytes = int64_t{1} << 20;
 constexpr milliseconds kStrangersGrace{250};
 constexpr milliseconds kGrace{2000};
 
-// A message's bytes on the wire, with headers and the framing of HTTP/2 and
-// TLS. If this were too low, the difference would add up as if it were held.
+// A message's bytes on the wire, with the framing of HTTP/2 and TLS.
+// If this were too low, the difference would add up as if it were held.
 int64_t WithFraming(int64_t bytes) { return bytes + bytes / 128 + 512; }
 
-// When a count of bytes last rose by more than pings would make it.
+// When a count of bytes last rose by kHeadwayBytes.
 struct Headway {
   void Note(int64_t bytes, Clock::time_point now) {
-    if (bytes - mark >= int64_t{64} << 10) *this = {bytes, now};
+    if (bytes - mark >= kHeadwayBytes) *this = {bytes, now};
   }
 
   int64_t mark = 0;
@@ -53,40 +52,38 @@ struct Headway {
 
 struct Connections::Connection {
   Connection(WatchedSocket watched, MemoryAccount& account)
-      : socket(std::move(watched)), memory(account) {}
+      : socket(std::move(watched)), idle_memory(account) {}
 
   int64_t held() const { return std::max<int64_t>(arrived - settled, 0); }
-
-  // A held byte counts twice, since its message will be copied into one piece.
-  int64_t MemoryNeeded() const {
-    return kConnectionBytes + kVisitBytes * reads + 2 * held();
-  }
-
-  bool HasLongRead() const {
-    return std::ranges::any_of(visits, [](const Visit* visit) {
-      return visit->read_ == Visit::Read::kSeen;
-    });
-  }
+  int64_t MemoryNeeded() const { return kVisitBytes * waiting + held(); }
 
   const WatchedSocket socket;
+  Reservation idle_memory;
 
   std::mutex mutex;  // Guards the rest.
-  Reservation memory;
   absl::flat_hash_set<Visit*> visits;
-  int64_t reads = 0;  // Visits that wait for a message.
-  bool authorized = false;
+  Caller caller = Caller::kStranger;  // The highest so far.
   Clock::time_point last_used = Clock::now();
 
-  int64_t arrived = 0;  // Bytes so far, as of the last inspection.
-  int64_t settled = 0;  // Those that gRPC is taken to hold no longer.
+  // In the account of `memory_of`, for MemoryNeeded().
+  std::optional<Reservation> memory;
+  Caller memory_of = Caller::kStranger;
+
+  // As of the last inspection.
+  int64_t waiting = 0;  // Visits that are not being served.
+  int64_t long_reads = 0;
+  int64_t arrived = 0;  // Bytes so far.
   Headway receiving;
   Headway replying;
+
+  int64_t settled = 0;  // Of those bytes, the ones that gRPC no longer holds.
 };
 
 Connections::Visit::Visit(Connections& connections, std::string_view peer,
-                          bool authorized, std::function<void()> wake)
+                          Caller caller, int64_t header_bytes,
+                          std::function<void()> wake)
     : patience_(connections.options_.patience),
-      authorized_(authorized),
+      caller_(caller),
       wake_(std::move(wake)) {
   {
     const std::string address = PeerFromUri(peer);
@@ -97,7 +94,8 @@ Connections::Visit::Visit(Connections& connections, std::string_view peer,
   }
   const std::scoped_lock lock(connection_->mutex);
   connection_->visits.insert(this);
-  connection_->authorized |= authorized;
+  connection_->caller = std::max(connection_->caller, caller);
+  connection_->settled += header_bytes;
 }
 
 Connections::Visit::~Visit() {
@@ -112,20 +110,19 @@ void Connections::Visit::StartReading() {
   const std::scoped_lock lock(connection_->mutex);
   assert(read_ == Read::kNone);
   read_ = Read::kNew;
-  ++connection_->reads;
 }
 
 void Connections::Visit::FinishReading(int64_t bytes) {
   if (!connection_) return;
   Connection& connection = *connection_;
   const std::scoped_lock lock(connection.mutex);
-  if (std::exchange(read_, Read::kNone) != Read::kRefused) --connection.reads;
+  read_ = Read::kNone;
   refusal_ = absl::OkStatus();
   connection.settled += WithFraming(bytes);
-  if (authorized_) connection.last_used = Clock::now();
+  if (caller_ != Caller::kStranger) connection.last_used = Clock::now();
   // The message is its RPC's to account for now.
-  connection.memory.Force(
-      std::min(connection.memory.bytes(), connection.MemoryNeeded()));
+  connection.memory->Force(
+      std::min(connection.memory->bytes(), connection.MemoryNeeded()));
 }
 
 absl::Status Connections::Visit::refusal() const {
@@ -134,26 +131,38 @@ absl::Status Connections::Visit::refusal() const {
   return refusal_;
 }
 
+bool Connections::Visit::IsSendingRequests(Clock::time_point now) const {
+  if (!connection_) return false;
+  const std::scoped_lock lock(connection_->mutex);
+  return now < connection_->receiving.last + patience_;
+}
+
 bool Connections::Visit::IsTakingReplies(Clock::time_point now) const {
   if (!connection_) return false;
   const std::scoped_lock lock(connection_->mutex);
   return now < connection_->replying.last + patience_;
 }
 
+// Refusing a router's message ends its stream and all the calls on it, so only
+// the budget itself bounds routers.
 Connections::Connections(const Options& options, MemoryBudget& budget)
     : options_(options),
+      connection_bytes_(int64_t{options.tls ? 96 : 32} << 10),
       budget_(budget),
-      account_(budget, 2 * std::min(options.max_bytes_in_flight, kUnbounded),
-               kModestBytes) {}
+      idle_account_(budget),
+      accounts_{MemoryAccount(budget, kAllStrangersBytes, kVisitBytes),
+                MemoryAccount(budget, options.max_bytes_in_flight, kVisitBytes),
+                MemoryAccount(budget)} {}
 
 Connections::~Connections() = default;
 
+// The other descriptors are for peers, files and metrics.
 int64_t Connections::Limit() const {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
-  return std::min<double>(
-      static_cast<double>(files.rlim_cur) * options_.descriptors,
-      budget_.capacity() / 3 / kConnectionBytes);
+  return options_.share *
+         std::min<double>(static_cast<double>(files.rlim_cur) * 2 / 3,
+                          budget_.capacity() / 3 / connection_bytes_);
 }
 
 bool Connections::MakeRoom() {
@@ -169,18 +178,17 @@ bool Connections::MakeRoom() {
   }
 
   const Connection* idlest = nullptr;
-  std::tuple<bool, Clock::time_point> least;
+  std::tuple<Caller, Clock::time_point> least;
   for (const auto& [peer, connection] : by_peer_) {
     const std::scoped_lock lock(connection->mutex);
-    const bool busy =
-        now - connection->last_used <
-            (connection->authorized ? kGrace : kStrangersGrace) ||
-        std::ranges::any_of(
-            connection->visits,
-            [](const Visit* visit) {
-              return visit->authorized_ && visit->read_ == Visit::Read::kNone;
-            });
-    const std::tuple rank{connection->authorized, connection->last_used};
+    const bool busy = connection->caller == Caller::kStranger
+                          ? now < connection->last_used + kStrangersGrace
+                          : now < std::max(connection->last_used,
+                                           connection->receiving.last) +
+                                        kGrace ||
+                                std::ranges::any_of(connection->visits,
+                                                    &Visit::IsBeingServed);
+    const std::tuple rank{connection->caller, connection->last_used};
     if (!busy && (idlest == nullptr || rank < least)) {
       idlest = connection.get();
       least = rank;
@@ -201,8 +209,10 @@ bool Connections::Add(int socket) {
       twin->second->socket.traffic()) {
     return false;
   }
-  auto connection = std::make_shared<Connection>(*std::move(watched), account_);
-  connection->memory.Force(connection->MemoryNeeded());
+  auto connection =
+      std::make_shared<Connection>(*std::move(watched), idle_account_);
+  connection->idle_memory.Force(connection_bytes_);
+  connection->memory.emplace(accounts_[static_cast<int>(Caller::kStranger)]);
   const std::scoped_lock lock(mutex_);
   by_peer_[connection->socket.peer()] = connection;
   return true;
@@ -225,100 +235,131 @@ void Connections::Inspect() {
     }
     const std::scoped_lock lock(connection->mutex);
     connection->replying.Note(traffic->delivered, now);
+    connection->receiving.Note(traffic->received, now);
     Account(*connection, traffic->received, now);
-    if (connection->MemoryNeeded() > connection->memory.bytes()) {
+    if (std::exchange(connection->memory_of, connection->caller) !=
+        connection->caller) {
+      connection->memory.emplace(
+          accounts_[static_cast<int>(connection->caller)]);
+    }
+    if (connection->MemoryNeeded() >
+        std::max(connection->memory->bytes(), kVisitBytes)) {
       grown.push_back(connection.get());
     } else {
-      connection->memory.Force(connection->MemoryNeeded());
+      connection->memory->Force(connection->MemoryNeeded());
     }
   }
-  for (Connection* connection : grown) Reserve(*connection);
   for (const std::string& peer : closed) Remove(peer);
+  for (Connection* connection : grown) Reserve(*connection);
 
   for (const auto& [peer, connection] : by_peer_) {
     const std::scoped_lock lock(connection->mutex);
     for (Visit* visit : connection->visits) {
-      if (visit->read_ == Visit::Read::kNew) visit->read_ = Visit::Read::kSeen;
+      visit->inspected_ = true;
+      if (visit->read_ == Visit::Read::kNew) visit->read_ = Visit::Read::kLong;
     }
   }
 }
 
 void Connections::Account(Connection& connection, int64_t arrived,
                           Clock::time_point now) {
-  // What came before the oldest read began was framing, or has been dropped.
-  const bool has_long_read = connection.HasLongRead();
-  if (!has_long_read) {
-    connection.settled = std::max(connection.settled, connection.arrived);
+  int64_t new_reads = 0;
+  connection.waiting = connection.long_reads = 0;
+  for (const Visit* visit : connection.visits) {
+    connection.waiting += visit->inspected_ && !visit->IsBeingServed();
+    connection.long_reads += visit->read_ == Visit::Read::kLong;
+    new_reads += visit->read_ == Visit::Read::kNew;
   }
-  connection.settled =
-      connection.reads == 0 ? arrived : std::min(connection.settled, arrived);
+  // What came before the oldest read began was framing, or has been dropped.
+  if (connection.long_reads == 0) {
+    connection.settled = std::max(connection.settled,
+                                  new_reads > 0 ? connection.arrived : arrived);
+  }
+  connection.settled = std::min(connection.settled, arrived);
   connection.arrived = arrived;
-  connection.receiving.Note(arrived, now);
-  if (!has_long_read) return;
 
-  if (!connection.authorized && connection.held() > kStrangersBytes) {
+  const int64_t held = connection.held();
+  if (connection.caller == Caller::kStranger &&
+      connection.waiting * kVisitBytes > kAllStrangersBytes) {
+    connection.socket.Shutdown();
+  }
+  if (connection.long_reads == 0) return;
+  if (connection.caller == Caller::kStranger && held > kStrangersBytes) {
     Refuse(connection,
-           ResourceExhausted("the message is above the limit of {} bytes for "
-                             "health checks",
-                             kStrangersBytes));
-  } else if (connection.held() >
-             connection.reads * WithFraming(options_.max_request_bytes) +
-                 kSlackBytes) {
+           ResourceExhausted("the message is far above the limit for a health "
+                             "check"));
+  } else if (held > (connection.long_reads + new_reads) *
+                            WithFraming(options_.max_request_bytes) +
+                        kSlackBytes) {
     Refuse(connection,
            ResourceExhausted("the message is above the limit of {} bytes "
                              "(--max-request-bytes); split the request",
                              options_.max_request_bytes));
-  } else if (connection.held() > kModestBytes &&
+  } else if (held > 4 * kHeadwayBytes &&
              now > connection.receiving.last + options_.patience) {
     Refuse(connection,
            DeadlineExceeded("the message stopped arriving (--write-timeout)"));
   }
 }
 
-// Where memory runs out, the largest holder gives way, and strangers first.
+// Where memory runs out, the connection that holds the most gives way.
 void Connections::Reserve(Connection& connection) {
   while (true) {
-    absl::Status status;
-    {
-      const std::scoped_lock lock(connection.mutex);
-      status = connection.memory.Resize(connection.MemoryNeeded());
-    }
+    std::unique_lock own_lock(connection.mutex);
+    const absl::Status status =
+        connection.memory->Resize(connection.MemoryNeeded());
     if (status.ok()) return;
+    const Caller caller = connection.memory_of;
+    own_lock.unlock();
 
-    Connection* largest = nullptr;
-    std::tuple<bool, int64_t> most;
-    for (const auto& [peer, other] : by_peer_) {
-      // No other's refusal would help a message that is too large by itself.
-      if (other.get() != &connection && !IsOverload(status)) continue;
-      const std::scoped_lock lock(other->mutex);
-      const std::tuple rank{!other->authorized, other->MemoryNeeded()};
-      if (other->MemoryNeeded() > kModestBytes && other->HasLongRead() &&
-          (largest == nullptr || rank > most)) {
-        largest = other.get();
-        most = rank;
-      }
+    // No other's refusal would help a message that is too large by itself.
+    Connection& loser =
+        IsOverload(status) ? LargestRival(connection, caller) : connection;
+    const std::scoped_lock lock(loser.mutex);
+    // A message can be refused. Strangers' calls pass no admission, and if
+    // their answers are not being taken, only closing the connection ends them.
+    const auto strangers =
+        std::ranges::count(loser.visits, Caller::kStranger, &Visit::caller_);
+    if (strangers > 1 && kVisitBytes * strangers > loser.held()) {
+      loser.socket.Shutdown();
+    } else {
+      Refuse(loser, status);
     }
-    if (largest != nullptr) {
-      const std::scoped_lock lock(largest->mutex);
-      Refuse(*largest, status);
-    }
-    if (largest == nullptr || largest == &connection) break;
+    // Until the next inspection shows what it still holds.
+    loser.waiting = 0;
+    loser.memory->Force(loser.held());
+    if (&loser == &connection || loser.held() > 0) return;
   }
-  const std::scoped_lock lock(connection.mutex);
-  connection.memory.Force(connection.MemoryNeeded());
+}
+
+// Among those of its own kind of caller, but clients give way to routers.
+Connections::Connection& Connections::LargestRival(Connection& connection,
+                                                   Caller caller) const {
+  Connection* largest = &connection;
+  int64_t most = kVisitBytes;
+  for (const auto& [peer, other] : by_peer_) {
+    const std::scoped_lock lock(other->mutex);
+    const bool rival =
+        other->memory_of == caller ||
+        (caller == Caller::kRouter && other->memory_of == Caller::kClient);
+    if (rival && other->MemoryNeeded() > most) {
+      largest = other.get();
+      most = other->MemoryNeeded();
+    }
+  }
+  return *largest;
 }
 
 // A read that is new since the last inspection is most likely a small one.
 void Connections::Refuse(Connection& connection, const absl::Status& why) {
   for (Visit* visit : connection.visits) {
-    if (visit->read_ != Visit::Read::kSeen) continue;
+    if (visit->read_ != Visit::Read::kLong) continue;
     visit->read_ = Visit::Read::kRefused;
     visit->refusal_ = why;
-    --connection.reads;
     visit->wake_();
+    connection.settled = connection.arrived;
   }
-  connection.settled = connection.arrived;
-  connection.memory.Force(connection.MemoryNeeded());
+  connection.long_reads = 0;
 }
 
 }  // namespace rowcall

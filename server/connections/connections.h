@@ -1,6 +1,7 @@
 #ifndef ROWCALL_SERVER_CONNECTIONS_CONNECTIONS_H_
 #define ROWCALL_SERVER_CONNECTIONS_CONNECTIONS_H_
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,12 +16,23 @@
 
 namespace rowcall {
 
+// Who is calling, in the order in which they give way when room runs out.
+enum class Caller : uint8_t {
+  kStranger,  // Has no token, or only checks health.
+  kClient,
+  kRouter
+};
+
+// Fewer bytes than this could be pings, and are no sign of progress.
+inline constexpr int64_t kHeadwayBytes = int64_t{64} << 10;
+
 // The connections to one port, and the memory that gRPC holds for them.
 //
 // gRPC buffers a whole message, of any size, before it shows any of it. So this
 // class asks the kernel how many bytes each connection has brought, subtracts
-// the messages that were delivered, and reserves memory for the rest. Where
-// that fails, it refuses the messages that are still arriving.
+// the messages that were delivered, and reserves memory for the rest and for
+// the RPCs that are waiting. Where that fails, it refuses the messages that are
+// still arriving, or closes the connection.
 //
 // One thread calls its methods. Visits may be on any.
 class Connections {
@@ -30,20 +42,20 @@ class Connections {
   struct Options {
     int64_t max_request_bytes = 0;
     int64_t max_bytes_in_flight = 0;
+    bool tls = false;
     // Bytes that make no headway for this long, either way, have stopped.
     Clock::duration patience{};
-    // The port's share of the process's file descriptors.
-    double descriptors = 0;
+    // The port's share of what the process allows for connections.
+    double share = 1;
   };
 
   // One RPC's use of its connection. For one thread at a time.
   class Visit {
    public:
     // `peer` is as gRPC gives it. `wake` is called, on another thread, when
-    // there is a refusal(). An `authorized` caller's connection may bring large
-    // messages, and is the last to be closed for room.
-    Visit(Connections& connections, std::string_view peer, bool authorized,
-          std::function<void()> wake);
+    // there is a refusal().
+    Visit(Connections& connections, std::string_view peer, Caller caller,
+          int64_t header_bytes, std::function<void()> wake);
     Visit(const Visit&) = delete;
     ~Visit();
 
@@ -53,19 +65,28 @@ class Connections {
     // Why the message that is being read must be given up, if it must.
     absl::Status refusal() const;
 
-    // Whether the caller has lately been taking replies, however slowly.
+    // Whether the connection has lately moved such bytes, however slowly.
+    bool IsSendingRequests(Clock::time_point now) const;
     bool IsTakingReplies(Clock::time_point now) const;
 
    private:
     friend class Connections;
 
-    const Clock::duration patience_;
-    std::shared_ptr<Connection> connection_;  // Null if it has closed.
-    const bool authorized_;
-    const std::function<void()> wake_;
+    enum class Read : uint8_t { kNone, kNew, kLong, kRefused };
 
-    // The connection's lock guards these.
-    enum class Read : uint8_t { kNone, kNew, kSeen, kRefused };
+    // The server has its request, and admission accounts for it.
+    bool IsBeingServed() const {
+      return caller_ != Caller::kStranger && read_ == Read::kNone;
+    }
+
+    const Clock::duration patience_;
+    const Caller caller_;
+    const std::function<void()> wake_;
+    std::shared_ptr<Connection> connection_;  // Null if it has closed.
+
+    // The connection's lock guards these. Most RPCs and reads come and go
+    // between two inspections; only those that span two count.
+    bool inspected_ = false;
     Read read_ = Read::kNone;
     absl::Status refusal_;
   };
@@ -87,16 +108,19 @@ class Connections {
 
  private:
   int64_t Limit() const;
+  void Reserve(Connection& connection);
+  Connection& LargestRival(Connection& connection, Caller caller) const;
+  void Remove(const std::string& peer);
+
   // These need the connection's lock.
   void Account(Connection& connection, int64_t arrived, Clock::time_point now);
   static void Refuse(Connection& connection, const absl::Status& why);
 
-  void Reserve(Connection& connection);
-  void Remove(const std::string& peer);
-
   const Options options_;
+  const int64_t connection_bytes_;  // What gRPC keeps for an idle one.
   MemoryBudget& budget_;
-  MemoryAccount account_;
+  MemoryAccount idle_account_;
+  std::array<MemoryAccount, 3> accounts_;  // By Caller.
   Clock::time_point next_warning_;
 
   // Only Visits take it to read, and only this class's thread to write.

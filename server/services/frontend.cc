@@ -34,10 +34,11 @@ class Port {
         connections_(
             {.max_request_bytes = context.options.max_request_bytes,
              .max_bytes_in_flight = context.options.max_bytes_in_flight,
+             .tls = !health_only &&
+                    !context.options.security.tls_cert_file.empty(),
              .patience = std::chrono::milliseconds(
                  Milliseconds(context.options.write_timeout)),
-             // The rest is for peers, files and metrics.
-             .descriptors = health_only ? 1.0 / 16 : 11.0 / 16},
+             .share = health_only ? 0.125 : 1},
             context.memory),
         source_{context, connections_, health_only} {}
 
@@ -90,6 +91,14 @@ class Port {
     // only once it has all of a message.
     builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
     builder.SetMaxReceiveMessageSize(std::numeric_limits<int>::max());
+    // Above the bound on calls, so that callers are refused rather than queued.
+    builder.AddChannelArgument(
+        GRPC_ARG_MAX_CONCURRENT_STREAMS,
+        static_cast<int>(
+            source_.health_only
+                ? 128
+                : 1024 +
+                      std::min<int64_t>(options.max_calls_in_flight, 1 << 30)));
     FitMemory();
     builder.SetResourceQuota(quota_);
 
@@ -121,7 +130,7 @@ class Port {
     constexpr int64_t kSlack = int64_t{16} << 20;
     const MemoryBudget& memory = context_.memory;
     const int64_t quota =
-        kSlack + (source_.health_only ? 0 : memory.capacity() / 2);
+        kSlack + (source_.health_only ? 0 : memory.capacity() * 7 / 8);
     if (std::exchange(quota_bytes_, quota) != quota) quota_.Resize(quota);
     // What was freed may not fit the next allocation, and still counts.
     const int64_t spare = SpareHeapBytes();

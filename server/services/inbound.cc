@@ -3,12 +3,14 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <span>
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "client/wire/message.h"
 #include "core/base/status.h"
@@ -36,6 +38,8 @@ std::optional<int64_t> Inflate(std::span<const Piece> pieces, int64_t most,
   const std::unique_ptr<z_stream, int (*)(z_stream*)> end(&stream, inflateEnd);
 
   std::array<Bytef, 1 << 15> discarded;
+  size_t length = 0;  // Some of the pieces may be empty.
+  for (const Piece piece : pieces) length += piece.size();
   int result = Z_OK;
   while (result == Z_OK && std::cmp_less_equal(stream.total_out, most)) {
     for (; stream.avail_in == 0 && !pieces.empty();
@@ -50,8 +54,7 @@ std::optional<int64_t> Inflate(std::span<const Piece> pieces, int64_t most,
         out == nullptr ? discarded.size() : most - stream.total_out;
     result = inflate(&stream, Z_NO_FLUSH);
   }
-  const bool whole =
-      result == Z_STREAM_END && stream.avail_in == 0 && pieces.empty();
+  const bool whole = result == Z_STREAM_END && stream.total_in == length;
   if (whole || std::cmp_greater(stream.total_out, most))
     return stream.total_out;
   return std::nullopt;
@@ -62,8 +65,7 @@ std::optional<int64_t> Inflate(std::span<const Piece> pieces, int64_t most,
 Inbound::Inbound(grpc::ByteBuffer& buffer, Limit limit, MemoryAccount& account)
     : compressed_(IsCompressed(buffer)), limit_(limit), own_memory_(account) {
   buffer_.Swap(&buffer);
-  // With room to copy it into one piece, as was reserved while it arrived.
-  held_ = 2 * buffer_.Length();
+  held_ = buffer_.Length();
   own_memory_.Force(held_);
 }
 
@@ -96,25 +98,35 @@ absl::Status Inbound::TooLarge() const {
 absl::StatusOr<Piece> Inbound::Open() {
   const auto arrived = static_cast<int64_t>(buffer_.Length());
   if (arrived > limit_.bytes) return TooLarge();
-  int64_t size = arrived;
-  {
-    const wire::Received received = wire::Received::From(buffer_);
-    if (compressed_) {
-      const auto inflated = Inflate(received.pieces, limit_.bytes, nullptr);
-      if (!inflated) return InvalidArgument("the message cannot be inflated");
-      if (*inflated > limit_.bytes) return TooLarge();
-      size = *inflated;
-      RETURN_IF_ERROR(Hold(arrived + size));
-    }
-    opened_ = std::make_unique_for_overwrite<std::byte[]>(size);
-    if (compressed_) {
-      Inflate(received.pieces, size, opened_.get());
-    } else {
-      PieceReader(received.pieces).Read(size, opened_.get());
-    }
+  if (compressed_) return OpenCompressed();
+
+  // Each slice is freed once it is copied, so the message is never held twice.
+  opened_ = std::make_unique_for_overwrite<std::byte[]>(arrived);
+  std::vector<grpc::Slice> slices;
+  if (arrived > 0 && !buffer_.Dump(&slices).ok()) {
+    return Internal("gRPC cannot show the message");
   }
-  RETURN_IF_ERROR(Hold(size));
-  return Piece(opened_.get(), size);
+  buffer_.Clear();
+  std::byte* out = opened_.get();
+  for (grpc::Slice& slice : slices) {
+    out = std::copy_n(reinterpret_cast<const std::byte*>(slice.begin()),
+                      slice.size(), out);
+    slice = grpc::Slice();
+  }
+  return Piece(opened_.get(), arrived);
+}
+
+// Inflating twice, first only to count, takes no memory for a message that is
+// then refused.
+absl::StatusOr<Piece> Inbound::OpenCompressed() {
+  const wire::Received received = wire::Received::From(buffer_);
+  const auto size = Inflate(received.pieces, limit_.bytes, nullptr);
+  if (!size) return InvalidArgument("the message cannot be inflated");
+  if (*size > limit_.bytes) return TooLarge();
+  RETURN_IF_ERROR(Hold(held_ + *size));
+  opened_ = std::make_unique_for_overwrite<std::byte[]>(*size);
+  Inflate(received.pieces, *size, opened_.get());
+  return Piece(opened_.get(), *size);
 }
 
 absl::Status Inbound::Parse(google::protobuf::Message& message,

@@ -36,6 +36,7 @@ class Inbound {
   // Has `memory` hold them instead, if it can. It must outlive this object.
   absl::Status MoveTo(Reservation& memory);
 
+  bool compressed() const { return compressed_; }
   // Once inflated. Takes no longer than inflating `bytes` does.
   bool IsLargerThan(int64_t bytes) const;
 
@@ -50,6 +51,7 @@ class Inbound {
                      const Check& check = nullptr);
 
  private:
+  absl::StatusOr<Piece> OpenCompressed();
   absl::Status TooLarge() const;
   absl::Status Hold(int64_t bytes);
 

@@ -20,7 +20,7 @@ namespace rowcall {
 class EventLoop;
 
 // One RPC, as its Responder drives it. Methods are for the loop's thread, but
-// an RPC with one message each way may use the last four from any.
+// stop() is for any, as are those after it in an RPC with one message each way.
 class Rpc {
  public:
   virtual ~Rpc() = default;

@@ -18,27 +18,50 @@
 namespace rowcall {
 namespace {
 
+constexpr int64_t kShortMessageBytes = int64_t{16} << 10;
+
 struct Method {
   std::string_view name;
   MakeResponder* respond;
-  bool is_health = false;  // And so open to anyone.
-  bool is_short = false;   // Its messages hold a name at most.
+  Caller caller;          // A stranger's methods need no token.
+  bool is_short = false;  // Its messages hold a name at most.
+  bool is_stream =
+      false;  // Its caller may send nothing for as long as it likes.
 };
 
 constexpr auto kMethods = std::to_array<Method>({
-    {"/rowcall.v1.EmbeddingService/Lookup", RespondToLookup},
-    {"/rowcall.v1.ShardService/Exchange", RespondToExchange},
-    {"/rowcall.v1.EmbeddingService/Describe", RespondToDescribe, false, true},
-    {"/grpc.health.v1.Health/Check", RespondToHealthCheck, true, true},
-    {"/grpc.health.v1.Health/Watch", RespondToHealthWatch, true, true},
+    {.name = "/rowcall.v1.EmbeddingService/Lookup",
+     .respond = RespondToLookup,
+     .caller = Caller::kClient},
+    {.name = "/rowcall.v1.ShardService/Exchange",
+     .respond = RespondToExchange,
+     .caller = Caller::kRouter,
+     .is_stream = true},
+    {.name = "/rowcall.v1.EmbeddingService/Describe",
+     .respond = RespondToDescribe,
+     .caller = Caller::kClient,
+     .is_short = true},
+    {.name = "/grpc.health.v1.Health/Check",
+     .respond = RespondToHealthCheck,
+     .caller = Caller::kStranger,
+     .is_short = true},
+    {.name = "/grpc.health.v1.Health/Watch",
+     .respond = RespondToHealthWatch,
+     .caller = Caller::kStranger,
+     .is_short = true,
+     .is_stream = true},
     // The two versions differ only in name.
-    {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
-     RespondToReflection, false, true},
-    {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
-     RespondToReflection, false, true},
+    {.name = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+     .respond = RespondToReflection,
+     .caller = Caller::kClient,
+     .is_short = true,
+     .is_stream = true},
+    {.name = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+     .respond = RespondToReflection,
+     .caller = Caller::kClient,
+     .is_short = true,
+     .is_stream = true},
 });
-
-constexpr int64_t kShortMessageBytes = int64_t{16} << 10;
 
 grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()),
@@ -57,8 +80,9 @@ class RpcHandler final : public Handler, private Rpc {
   }
 
   void Tick(Clock::time_point now) override {
+    if (!visit_) return;  // The RPC has not arrived.
     if (now > write_deadline_.load() &&
-        !(visit_ && visit_->IsTakingReplies(now))) {
+        (now > slow_write_deadline_.load() || !visit_->IsTakingReplies(now))) {
       rpc_.TryCancel();
     }
     if (reading_) {
@@ -66,6 +90,9 @@ class RpcHandler final : public Handler, private Rpc {
         // Finishing waits for a write, and meanwhile the message would grow.
         if (writing_ && finished_.load()) rpc_.TryCancel();
         Fail(refusal);
+      } else if (now > read_deadline_ && !visit_->IsSendingRequests(now)) {
+        Fail(
+            DeadlineExceeded("the message stopped arriving (--write-timeout)"));
       }
     }
     // A token can be revoked while its stream is open.
@@ -92,7 +119,7 @@ class RpcHandler final : public Handler, private Rpc {
   void Write(wire::Message message) override {
     assert(!writing_ && !finished_.load());
     writing_ = true;
-    StartWriteClock();
+    StartWriteClock(message.size());
     stream_.Write(std::move(message).Release(), Begin(written_));
   }
 
@@ -130,7 +157,7 @@ class RpcHandler final : public Handler, private Rpc {
   void Finish(wire::Message reply) override {
     assert(!writing_);
     MarkFinished();
-    StartWriteClock();
+    StartWriteClock(reply.size());
     stream_.WriteAndFinish(std::move(reply).Release(), {}, grpc::Status::OK,
                            &sent_);
   }
@@ -142,17 +169,25 @@ class RpcHandler final : public Handler, private Rpc {
 
   void SendStatus(const absl::Status& status) {
     const grpc::Status last = ToGrpc(status);
-    StartWriteClock();
+    StartWriteClock(0);
     stream_.Finish(last, &sent_);
   }
 
-  void StartWriteClock() {
-    write_deadline_ = After(source_.context.options.write_timeout);
+  // gRPC does not show a write's progress. A long one gets more time while its
+  // connection makes headway, but no more than its size accounts for.
+  void StartWriteClock(int64_t bytes) {
+    const absl::Duration timeout = source_.context.options.write_timeout;
+    const Clock::time_point deadline = After(timeout);
+    slow_write_deadline_ = bytes < kHeadwayBytes
+                               ? deadline
+                               : After(timeout * (1 + bytes / kHeadwayBytes));
+    write_deadline_ = deadline;
   }
 
   absl::Status Authorize(Clock::time_point now) {
     next_authorization_ = now + std::chrono::seconds(1);
-    if (method_->is_health || finished_.load()) return absl::OkStatus();
+    if (finished_.load() || method_->caller == Caller::kStranger)
+      return absl::OkStatus();
     return source_.context.gate.Authorize(rpc_);
   }
 
@@ -171,18 +206,28 @@ class RpcHandler final : public Handler, private Rpc {
     Begin(sent_);
     method_ = std::ranges::find(kMethods, rpc_.method(), &Method::name);
     if (method_ == kMethods.end() ||
-        (source_.health_only && !method_->is_health)) {
+        (source_.health_only && method_->caller != Caller::kStranger)) {
+      StartVisit(Caller::kStranger);
       Finish(absl::UnimplementedError("this port has no such method"));
       return;
     }
     responder_ = method_->respond(source_.context, *this);
-    if (const absl::Status status = Authorize(Clock::now()); !status.ok()) {
-      Fail(status);
-      return;
+    const absl::Status authorized = Authorize(Clock::now());
+    StartVisit(authorized.ok() ? method_->caller : Caller::kStranger);
+    if (!authorized.ok()) return Fail(authorized);
+    if (!method_->is_stream) {
+      read_deadline_ = After(source_.context.options.write_timeout);
     }
-    visit_.emplace(source_.connections, rpc_.peer(), !method_->is_health,
-                   [this] { loop_.Nudge(); });
     Read();
+  }
+
+  void StartVisit(Caller caller) {
+    int64_t header_bytes = 0;
+    for (const auto& [name, value] : rpc_.client_metadata()) {
+      header_bytes += name.size() + value.size();
+    }
+    visit_.emplace(source_.connections, rpc_.peer(), caller, header_bytes,
+                   [this] { loop_.Nudge(); });
   }
 
   void OnRead(bool ok) {
@@ -237,7 +282,9 @@ class RpcHandler final : public Handler, private Rpc {
   bool writing_ = false;
   std::atomic<bool> finished_ = false;
   std::optional<absl::Status> last_status_;  // To send after the write.
+  Clock::time_point read_deadline_ = Clock::time_point::max();
   std::atomic<Clock::time_point> write_deadline_{Clock::time_point::max()};
+  std::atomic<Clock::time_point> slow_write_deadline_;
 
   std::function<void()> after_work_;
   // Held while a worker sets the alarm, which may ring before that returns.

@@ -28,14 +28,21 @@ class Exchange final : public Responder {
 
   void OnMessage(std::unique_ptr<Inbound> message) override {
     message_ = std::move(message);
-    if (message_->IsLargerThan(kLargeMessageBytes)) {
-      opening_ = true;
-      rpc_.Offload(
-          context_.shard_workers, [this] { Open(); }, [this] { Take(); });
-    } else {
+    if (!message_->IsLargerThan(kLargeMessageBytes)) {
       Open();
-      Take();
+      return Take();
     }
+    // It may have to wait, so it must fit.
+    if (absl::Status held = message_->MoveTo(waiting_); !held.ok()) {
+      message_.reset();
+      return OnError(held);
+    }
+    opening_ = true;
+    // Routers do not compress, and must not wait for others' inflating.
+    rpc_.Offload(
+        message_->compressed() ? context_.public_workers
+                               : context_.shard_workers,
+        [this] { Open(); }, [this] { Take(); });
   }
 
   void OnLastMessage() override {
@@ -57,13 +64,16 @@ class Exchange final : public Responder {
 
  private:
   void Open() {
-    const absl::StatusOr<Piece> bytes = message_->Open();
+    const absl::StatusOr<Piece> bytes = opening_ && rpc_.stop().stop_requested()
+                                            ? absl::CancelledError()
+                                            : message_->Open();
     if (bytes.ok()) {
       batch_.emplace(calls_.Read(*bytes));
     } else {
       batch_.emplace(bytes.status());
     }
     message_.reset();
+    waiting_.Force(0);
   }
 
   void Take() {
@@ -124,7 +134,8 @@ class Exchange final : public Responder {
   CallQueue calls_;
   v1::ResponseHeader header_;
 
-  // A worker has the next two while `opening_`.
+  // A worker has the next three while `opening_`.
+  Reservation waiting_{context_.messages};
   std::unique_ptr<Inbound> message_;
   std::optional<absl::StatusOr<CallQueue::Batch>> batch_;
   bool opening_ = false;

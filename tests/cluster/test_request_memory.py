@@ -1,7 +1,11 @@
 """Whatever callers send, a server stays within its memory and goes on serving the others."""
 
+import contextlib
+import gzip
+import queue
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -9,6 +13,7 @@ import numpy as np
 import pytest
 from bad_messages import (
     CHECK,
+    DESCRIBE,
     EXCHANGE,
     LOOKUP,
     METHODS,
@@ -25,6 +30,7 @@ from harness import (
     Api,
     Bystander,
     Proxy,
+    RawConnection,
     fails,
     message,
     query,
@@ -68,13 +74,14 @@ def guarded(module_lab):
     health = module_lab.address()
     server = module_lab.server(*flags, "--health-listen", health, wait=False, metrics=True)
     server.api = module_lab.enter(Api(server.address, token=TOKEN))
+    server.health_address = health
     server.health_api = module_lab.enter(Api(health))
     return server.await_ready()
 
 
 @pytest.mark.parametrize("compression", [None, GZIP], ids=["plain", "gzip"])
 def test_a_vast_message_is_refused_before_it_is_held(guarded, compression):
-    vast = bytes(256 * MIB)
+    vast = bytes((192 if compression else 256) * MIB)
     peak = guarded.memory("VmHWM")
     with Bystander(guarded.address, "t", ROWS[0], token=TOKEN):
         for method in METHODS:
@@ -124,7 +131,7 @@ def test_a_request_that_stops_arriving_gives_its_memory_back(lab):
     proxy = lab.enter(Proxy(lab.address(), server.address))
     proxy.request_budget = 20 * MIB
     call = start(lab.enter(Api(proxy.address)), LOOKUP, bytes(30 * MIB))
-    server.wait_for(lambda: server.metric("rowcall_request_memory_bytes") > 30 * MIB, "its bytes")
+    server.wait_for(lambda: server.metric("rowcall_request_memory_bytes") > 15 * MIB, "its bytes")
     await_all_given_back(server)
     proxy.request_budget = float("inf")
     assert outcome(call) == "DEADLINE_EXCEEDED"
@@ -166,6 +173,80 @@ def test_the_largest_lookups_at_once_fit_in_memory(lab, full, callers):
     for call, code in zip(calls, codes, strict=True):
         assert code == "OK" or reason(call) == "OVERLOADED", call.details()
     assert_recovered(full)
+
+
+def test_a_shard_without_memory_for_routers_large_calls_answers_their_small_ones(lab, full):
+    gateways = [lab.server("--peers", full.address) for _ in range(6)]
+    request = one_bag("t", np.ones(1 << 22, np.int64))
+    with contextlib.ExitStack() as stack:
+        for gateway in gateways:
+            stack.enter_context(Bystander(gateway.address, "t", ROWS[0]))
+        for _ in range(3):
+            calls = [start(gateway.api, LOOKUP, request) for gateway in gateways * 2]
+            for call in calls:
+                assert outcome(call) == "OK" or reason(call) == "OVERLOADED", call.details()
+    assert_recovered(full)
+
+
+def test_messages_whose_callers_have_gone_are_not_inflated(lab):
+    server = lab.server(*lab.table("t", ROWS), "--threads=1", metrics=True)
+    bomb = gzip.compress(bytes(50 * MIB))
+    with RawConnection(server.address) as connection:
+        for _ in range(500):
+            connection.send_message(connection.open(EXCHANGE, encoding="gzip"), bomb, True)
+        connection.ping()
+    spent = server.cpu_seconds()
+    await_all_given_back(server)
+    assert server.sanitized or server.cpu_seconds() < spent + 5  # Inflating all takes a minute.
+
+
+@pytest.mark.parametrize("port", ["main", "health"])
+@pytest.mark.parametrize("sends", [False, True], ids=["no message", "takes no answer"])
+def test_strangers_who_leave_calls_open_shut_nobody_out(guarded, port, sends):
+    address = guarded.address if port == "main" else guarded.health_address
+    peak = guarded.memory()
+    guarded.forget_peak()
+    with Bystander(guarded.address, "t", ROWS[0], token=TOKEN), contextlib.ExitStack() as stack:
+        for _ in range(200):
+            connection = stack.enter_context(RawConnection(address, window=0))
+            with contextlib.suppress(ConnectionError):
+                for _ in range(100):
+                    stream = connection.open(CHECK)
+                    if sends:
+                        connection.send_message(stream, b"")
+                connection.ping()
+        assert outcome(start(guarded.health_api, CHECK, b"")) == "OK"
+    assert grew_less_than(guarded, peak, 96 * MIB)  # All 20,000 calls would take over 400 MiB.
+
+
+def test_other_traffic_does_not_keep_an_untaken_reply_alive(lab):
+    flags = ["--write-timeout=1s", "--max-calls-in-flight=1"]
+    server = lab.server(*lab.table("t", ROWS), *flags)
+    with RawConnection(server.address, window=0) as connection:
+        connection.send_message(connection.open(LOOKUP), one_bag("t", np.zeros(1, np.int64)))
+        connection.ping()
+
+        def served():
+            for _ in range(500):
+                connection.open("/no/such")
+            connection.ping()
+            return outcome(start(server.api, DESCRIBE, b"")) == "OK"
+
+        server.wait_for(served, "its one place to be free", timeout=20)
+
+
+def test_headers_are_not_taken_for_a_message_that_stopped(lab):
+    server = lab.server(*lab.table("t", ROWS), "--write-timeout=1s")
+    hello = message("ExchangeRequest")(protocol=1, ping=True).SerializeToString()
+    requests = queue.SimpleQueue()
+    stream = server.api.channel.stream_stream(EXCHANGE)(iter(requests.get, None), 60)
+    describe = server.api.channel.unary_unary(DESCRIBE)
+    for i in range(400):
+        describe(b"", 60, [("trace", f"{i:x>4000}")])
+    time.sleep(1.5)
+    requests.put(hello)
+    requests.put(None)
+    assert outcome(stream) == "OK"
 
 
 def test_a_lookup_that_could_never_fit_says_so(full):
@@ -233,6 +314,10 @@ def mixed_messages(model):
     return [valid, list(swelling(25 * MIB).values()), anywhere]
 
 
+# The last is for a malformed message that reads as one of an unknown protocol.
+ACCEPTABLE = "OK", "INVALID_ARGUMENT", "FAILED_PRECONDITION"
+
+
 def test_a_storm_of_mixed_requests(full, seed, long):
     kinds = mixed_messages(full.api.describe().models[0])
     refusals = []
@@ -254,7 +339,7 @@ def test_a_storm_of_mixed_requests(full, seed, long):
                     refusals.append(reason(call))
                     assert "limit" in call.details() or "the most is" in call.details()
                 else:
-                    assert code in ("OK", "INVALID_ARGUMENT"), (method, len(data), call.details())
+                    assert code in ACCEPTABLE, (method, len(data), call.details())
 
     with Bystander(full.address, "t", ROWS[0]), ThreadPoolExecutor(12) as pool:
         list(pool.map(caller, range(12)))

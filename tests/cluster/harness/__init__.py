@@ -15,6 +15,7 @@ from .lab import Lab
 from .load import Load
 from .process import BIN, ROOT, Process, rowcall, rowcall_json, run, wait_for
 from .proxy import Proxy
+from .raw_connection import RawConnection
 from .sandbox import Sandbox
 from .server import Cluster, Server
 
@@ -28,6 +29,7 @@ __all__ = [
     "Load",
     "Process",
     "Proxy",
+    "RawConnection",
     "Reply",
     "Sandbox",
     "Server",

@@ -51,7 +51,7 @@ TEST(MemoryBudget, RequestsOfAnySizeLeaveRoomForSmallerOnes) {
   MemoryBudget budget(800 * kMiB);
   MemoryAccount account(budget);
   std::vector<Reservation> held;
-  for (int64_t size = 64 * kMiB; size >= 4096; size /= 64) {
+  for (int64_t size = 64 * kMiB; size >= 16384; size /= 64) {
     ASSERT_THAT(held.emplace_back(account).Resize(size), IsOk()) << size;
     while (held.emplace_back(account).Resize(size).ok()) {
     }

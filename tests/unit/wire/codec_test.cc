@@ -1,6 +1,7 @@
 #include <span>
 #include <string>
 
+#include "client/wire/error_details.h"
 #include "client/wire/fields.h"
 #include "client/wire/shard_codec.h"
 #include "core/base/reason.h"
@@ -54,6 +55,12 @@ TEST(Measure, RefusesAMessageThatIsCutShort) {
   for (size_t size = 1; size < bytes.size(); ++size) {
     EXPECT_FALSE(MeasureRequest(bytes.substr(0, size))) << size;
   }
+}
+
+TEST(ErrorDetails, CarryTheReason) {
+  EXPECT_EQ(ReasonIn(ErrorDetails(Overloaded("9 calls"))), kOverloaded);
+  EXPECT_EQ(ReasonIn(ErrorDetails(ResourceExhausted("9 ids"))), kLimitExceeded);
+  EXPECT_EQ(ReasonIn(ErrorDetails(NotFound("a table"))), "");
 }
 
 TEST(ChunkError, KeepsItsReasonWhateverItsText) {
