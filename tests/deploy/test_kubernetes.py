@@ -2,6 +2,7 @@
 ready, as a kubelet would."""
 
 import json
+import re
 
 import pytest
 from certificates import Authority
@@ -14,7 +15,7 @@ pytestmark = [
     needs_namespaces,
 ]
 POLICY = ROOT / "deploy/helm/keep-last-replica.yaml"
-RELEASE_0_1 = "9befce5"
+RELEASE_0_1 = re.findall(r"(?m)^0\.1 +(\w+)", (ROOT / ".ci/releases.txt").read_text())[0]
 
 
 @pytest.fixture(scope="module")
