@@ -25,19 +25,34 @@ def flip_last_byte(path):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
+def replace_all_versions(lab, folder, times=1):
+    for _ in range(times):
+        rowcall("publish", folder, *lab.table("items", 2 * ROWS))
+    rowcall("prune", folder, "--keep=1")
+
+
+def read_only(folder):
+    """Put before a command, it lets not even root write to the folder."""
+    script = 'mount --bind -o ro "$0" "$0" && exec "$@"'
+    return ["unshare", "--mount", "sh", "-c", script, folder]
+
+
 @pytest.fixture
 def copies(lab):
     """Two copies of a repository with one version, and a third that stands for the bucket."""
     first, second, bucket = (lab.directory / name for name in ("first", "second", "bucket"))
     rowcall("publish", first, *lab.table("items", ROWS))
-    return first, shutil.copytree(first, second), shutil.copytree(first, bucket)
+    run(SYNC, first, bucket)
+    return first, shutil.copytree(first, second), bucket
 
 
 @pytest.fixture
 def history(lab):
     """Two copies of a repository with every kind of version, table and file."""
     fixture = ROOT / "tests/cluster/fixtures/format-1"
-    return [shutil.copytree(fixture, lab.directory / name) for name in ("source", "target")]
+    source, target = shutil.copytree(fixture, lab.directory / "source"), lab.directory / "target"
+    run(SYNC, source, target)
+    return source, target
 
 
 @pytest.fixture
@@ -115,13 +130,22 @@ def test_the_sidecar_follows_a_repository_in_s3(lab, in_image):
     host.run(SYNC, source, ":s3:bucket/repo", env=env)
     wait_for(lambda: (copy / part.relative_to(source)).read_bytes() == part.read_bytes(), "it")
     assert list(folder.glob("s3/bucket/repo/.replaced/*/default/2/items.0.safetensors"))
+    assert not (folder / "s3/bucket/repo/default/1/manifest.json").exists()
+
+    # A folder that starts as a download may prune what it has downloaded.
+    second = folder / "second"
+    host.run(SYNC, ":s3:bucket/repo", second, env=env)
+    replace_all_versions(lab, second)
+    host.run(SYNC, second, ":s3:bucket/repo", env=env)
+    assert contents(folder / "s3/bucket/repo") == contents(second)
+    wait_for(lambda: not (copy / "default/2").exists(), "the sidecar to follow")
     assert "CREATE BUCKET" not in s3.log()
 
     # A source that has vanished is not copied.
     shutil.rmtree(source)
     source.mkdir()
     assert "not a repository" in host.run(SYNC, source, copy, status=1).stderr
-    assert (copy / "default/2/manifest.json").exists()
+    assert (copy / "default/3/manifest.json").exists()
     syncing.stop()
 
 
@@ -170,6 +194,100 @@ def test_two_versions_with_one_number_are_not_mixed(lab, copies, command):
     assert "differ on version 2 of default" in run(SYNC, second, bucket, status=1).stderr
     assert contents(bucket / "default") == contents(first / "default")
     assert contents(bucket / "other") == contents(second / "other")
+
+
+@pytest.mark.parametrize("kind", ["full", "delta", "drop", "unfinished"])
+def test_another_copys_version_is_not_taken_for_a_pruned_one(lab, copies, in_image, kind):
+    first, second, bucket = copies
+    np.save(lab.directory / "ids.npy", np.arange(10))
+    delta = ["--delta", f"--keys=items={lab.directory}/ids.npy"] if kind == "delta" else []
+    if kind == "drop":
+        rowcall("drop", first)
+    else:
+        rowcall("publish", first, *delta, *lab.table("items", -ROWS))
+    run(SYNC, first, bucket)
+    if kind == "unfinished":
+        (bucket / "default/2/manifest.json").unlink()
+    theirs = contents(bucket / "default/2")
+
+    replace_all_versions(lab, second, times=2)
+    for _ in range(2):
+        warning = run(*in_image, "sh", SYNC, second, bucket).stderr
+        assert contents(bucket / "default/2") == theirs
+        assert "keeps default/2, which" in warning
+    assert not (bucket / "default/1/manifest.json").exists()
+    assert (bucket / "default/1").exists() == (kind == "delta")
+    rowcall("verify", bucket)
+
+    # The warning's advice works.
+    third = lab.directory / "third"
+    run(SYNC, bucket, third)
+    rowcall("prune", third, "--keep=1")
+    run(SYNC, third, bucket)
+    assert contents(bucket) == contents(second)
+
+
+def test_a_version_is_known_by_its_checksum_and_not_its_number(lab, copies):
+    first, second, bucket = copies
+    replace_all_versions(lab, second)
+    run(SYNC, second, lab.directory / "backup")
+    rowcall("publish", first, *lab.table("items", -ROWS))
+    run(SYNC, first, bucket)
+    replace_all_versions(lab, second)
+    run(SYNC, second, bucket)
+    assert contents(bucket / "default/2") == contents(first / "default/2")
+
+
+def test_a_download_keeps_a_version_that_was_never_uploaded(lab, copies):
+    first, second, bucket = copies
+    rowcall("publish", first, *lab.table("items", -ROWS))
+    ours = contents(first / "default/2")
+    replace_all_versions(lab, second, times=2)
+    run(SYNC, second, bucket)
+    # Neither a backup nor the upload of another model shows that the bucket has had it.
+    run(SYNC, first, lab.directory / "backup")
+    rowcall("publish", first, "--model=other", *lab.table("items", ROWS))
+    run(SYNC, first, bucket)
+    run(SYNC, bucket, first)
+    assert contents(first / "default/2") == ours
+
+
+def test_a_folder_that_has_moved_frees_each_of_its_buckets(lab, copies):
+    source, _, bucket = copies
+    backup = lab.directory / "backup"
+    run(SYNC, source, backup)
+    source = source.rename(lab.directory / "moved")
+    for _ in range(2):
+        replace_all_versions(lab, source)
+        for target in (bucket, backup):
+            run(SYNC, source, target)
+            assert contents(target) == contents(source)
+
+
+@needs_namespaces
+def test_a_mirror_of_a_read_only_source_is_freed(lab, in_image):
+    source, mirror = lab.directory / "source", lab.directory / "mirror"
+    sizes = []
+    for _ in range(3):
+        replace_all_versions(lab, source)
+        run(*read_only(source), *in_image, "sh", SYNC, source, mirror)
+        assert contents(mirror) == contents(source)
+        (record,) = mirror.glob(".synced/*")
+        sizes.append(record.stat().st_size)
+    assert sizes[1] == sizes[2]
+
+
+def test_what_a_failed_run_copied_is_freed(lab, copies):
+    source, _, target = copies
+    rowcall("publish", source, *lab.table("items", -ROWS))
+    obstacle = target / "default/2/manifest.json"
+    obstacle.mkdir(parents=True)
+    assert run(SYNC, source, target, status=None).returncode != 0
+    assert contents(target / "default/2")
+    obstacle.rmdir()
+    replace_all_versions(lab, source)
+    run(SYNC, source, target)
+    assert contents(target) == contents(source)
 
 
 @pytest.mark.parametrize("tools", ["host", "image"])

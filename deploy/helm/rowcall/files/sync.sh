@@ -2,9 +2,10 @@
 # Usage: sync.sh FROM TO [SECONDS]
 #
 # Copies the repository FROM to TO, once or every SECONDS. Each is a folder or an rclone remote. TO
-# must be empty or a copy of the same repository. Of TO's files, it deletes only those that
-# `rowcall prune` can have deleted from FROM. A version's manifest arrives after its files and leaves
-# before them, so that a server which reads TO never sees half a version.
+# must be empty or a copy of the same repository. Of TO's files, it deletes only those that FROM
+# is on record as having had, and that `rowcall prune` can have deleted from it. A version's manifest
+# arrives after its files and leaves before them, so that a server which reads TO never sees half a
+# version.
 #
 # The chart runs it in rclone's image, which has only BusyBox besides. The files in $work are lists,
 # whose lines start with a path such as MODEL/NUMBER/NAME.
@@ -46,7 +47,7 @@ fetch() {
   rm -rf "$3" && mkdir "$3" && on_files "$1" copy "$2" "$3"
 }
 
-# These three take a list, and filter their input by it.
+# These four take a list, and filter their input by it.
 among() {
   awk 'FILENAME == ARGV[1] { listed[$0]; next } $0 in listed' "$1" -
 }
@@ -57,6 +58,10 @@ except() {
 
 of_models() {
   awk -F "[/$tab]" 'FILENAME == ARGV[1] { listed[$0]; next } $1 in listed' "$1" -
+}
+
+of_files() {
+  awk -F: 'FILENAME == ARGV[1] { listed[$0]; next } $1 in listed' "$1" -
 }
 
 check_identity() {
@@ -80,11 +85,42 @@ seals() {
   (cd "$1" && grep -raoE -m1 '^[{]"checksum":"[0-9a-f]{16}",' .) | cut -c3-
 }
 
+# A full version does not name its predecessor, so only a record can tell a version that FROM has
+# pruned from another copy's with the same number. A record lists what two places have both had, as
+# PATH and PATH:SEAL. It is kept in one of them, under the name that this prints for the other.
+record_of() {
+  if [ -d "$1" ]; then uname -n && realpath "$1"; else echo "${1%/}"; fi |
+    md5sum | sed 's,^,.synced/,; s, .*,,'
+}
+
+# recall RECORD...: prints TO's record of FROM, and those of the given files that exist.
+recall() {
+  record_of "$from" >"$work/files" && fetch "$work/files" "$to" "$work/records" || return
+  for record in "$work"/records/.synced/* "$@"; do
+    [ ! -f "$record" ] || sort "$record" || return
+  done
+}
+
+# Records what has reached TO, and forgets what neither has any more. A record in FROM is better,
+# because it stays with a folder that is moved, copied or restored.
+remember() {
+  in_from=$from/$(record_of "$to")
+  recall "$in_from" >"$work/shared" && list "$to" "$work/listing" || return
+  cut -f1 "$work/listing" >"$work/arrived"
+  sort -u "$work/from" "$work/arrived" >"$work/both"
+  {
+    of_files "$work/both" <"$work/shared"
+    cat "$work/from" "$work/seals" | of_models "$work/synced" | of_files "$work/arrived"
+  } | sort -u >"$work/record" || return
+  [ -d "$from" ] && rclone copyto --checksum "$work/record" "$in_from" 2>/dev/null && return
+  rclone copyto --checksum "$work/record" "${to%/}/$(record_of "$from")"
+}
+
 # Prints the files that show FROM and TO to have given one number to different versions. A damaged
 # file has its original's seal or none, so it is no conflict. Lists in $work/protected the files of
-# TO that have a seal which FROM's lack.
+# TO that have a seal which FROM's lack, and in $work/seals the seals of FROM's changed files.
 find_conflicts() {
-  grep -E "${in_version}[^/]+[.]json\$" "$work/changed" | among "$work/to" >"$work/files"
+  grep -E "${in_version}[^/]+[.]json\$" "$work/changed" >"$work/files"
   fetch "$work/files" "$from" "$work/ours" && fetch "$work/files" "$to" "$work/theirs" || return
   seals "$work/ours" >"$work/seals"
   seals "$work/theirs" | except "$work/seals" | cut -d: -f1 >"$work/protected"
@@ -105,7 +141,7 @@ find_outdated() {
 # Prints the files of $work/gone that `rowcall prune` could delete, going by TO's JSON files
 # in $work/json. It deletes only below a whole version or a drop, and nothing that a remaining
 # manifest leads to. Whatever else FROM lacks, it has lost or never had. A model that would be left
-# with a broken version keeps all its files.
+# with a broken version keeps all its files. Those in $work/unknown remain, with all that they need.
 find_pruned() {
   awk -F/ -v mark="$mark" -v json="$work/json" '
     # The text of a file, cut down so that each innermost object names a file that it needs.
@@ -138,6 +174,7 @@ find_pruned() {
       }
     }
     FILENAME == ARGV[1] { gone[$0]; models[$1]; next }
+    FILENAME == ARGV[2] { unknown[$0]; next }
     { exists[$0] }
     $1 in models && $0 ~ mark {
       if ($3 != "dropped") manifests[$0]
@@ -147,7 +184,8 @@ find_pruned() {
     END {
       for (path in manifests) {
         split(path, parts, "/")
-        if (!(path in gone) || parts[2] >= cutoff[parts[1]] + 0) queue[++queued] = path
+        if (!(path in gone) || path in unknown || parts[2] >= cutoff[parts[1]] + 0)
+          queue[++queued] = path
       }
       for (done = 1; done <= queued; done++) {
         split(queue[done], parts, "/")
@@ -155,18 +193,16 @@ find_pruned() {
       }
       for (path in gone) {
         split(path, parts, "/")
-        if (path in needed || parts[1] in broken) continue
+        if (path in needed || path in unknown || parts[1] in broken) continue
         if (parts[2] < cutoff[parts[1]] + 0) print path
       }
-    }' "$work/gone" "$work/both"
+    }' "$work/gone" "$work/unknown" "$work/both"
 }
 
 # Manifests and drops go last. Of two files that differ, either may be the damaged one, so TO's is
 # set aside and not overwritten.
 copy_changed() {
   aside=${to%/}/.replaced/$(date -u +%Y%m%dT%H%M%SZ)-$$
-  except "$work/protected" <"$work/changed" | of_models "$work/synced" >"$work/copies"
-  [ -s "$work/copies" ] || return 0
   grep -vE "$mark" "$work/copies" >"$work/files"
   on_files "$work/files" copy --checksum --backup-dir "$aside" "$from" "$to" || return
   grep -E "$mark" "$work/copies" >"$work/files"
@@ -184,8 +220,14 @@ delete_pruned() {
   cut -d/ -f1 "$work/gone" >"$work/models"
   sort -u "$work/from" "$work/to" >"$work/both"
   grep '[.]json$' "$work/both" | of_models "$work/models" >"$work/files"
-  fetch "$work/files" "$to" "$work/json" && find_pruned >"$work/pruned" || return
-  except "$work/pruned" <"$work/gone" | while read -r path; do
+  fetch "$work/files" "$to" "$work/json" && recall "$from"/.synced/* >"$work/had" || return
+  seals "$work/json" | of_files "$work/gone" | cat - "$work/gone" | except "$work/had" |
+    cut -d: -f1 >"$work/unknown" && find_pruned >"$work/pruned" || return
+  cut -d/ -f1,2 "$work/unknown" | sort -u | while read -r folder; do
+    echo "$0: $to keeps $folder, which $from is not known to have had, so it may be another" \
+      "copy's; to delete it, sync $to to a new folder, prune there, and sync that back" >&2
+  done
+  except "$work/pruned" <"$work/gone" | except "$work/unknown" | while read -r path; do
     echo "$0: $from lacks $path but does not seem to have pruned it, so $to keeps it" >&2
   done
   grep '/manifest[.]json$' "$work/pruned" >"$work/files"
@@ -222,7 +264,13 @@ sync_once() {
   cut -d/ -f1 "$work/conflicts" "$work/outdated" >"$work/skipped"
   cut -d/ -f1 "$work/from" | except "$work/skipped" >"$work/synced"
 
-  copy_changed || return
+  except "$work/protected" <"$work/changed" | of_models "$work/synced" >"$work/copies"
+  if [ -s "$work/copies" ]; then
+    copy_changed
+    status=$?
+    # What a failed copy has brought must be on record too, or it would never be deleted.
+    remember && [ $status -eq 0 ] || return
+  fi
   of_models "$work/synced" <"$work/wanted" >"$work/compared"
   delete_pruned && [ ! -s "$work/conflicts" ]
 }
