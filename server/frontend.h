@@ -54,6 +54,9 @@ class Frontend {
     FrontendObserver& observer;
   };
 
+  // Call first, while the process has one thread and has not used gRPC.
+  static void ConfigureGrpc();
+
   // Returns once it is listening, alive and not ready.
   static absl::StatusOr<std::unique_ptr<Frontend>> Start(
       const Dependencies& dependencies);

@@ -90,6 +90,7 @@ absl::Status Run(flags::CommandLine& line) {
   ASSIGN_OR_RETURN(const ServerFlags flags,
                    ParseServerFlags(line, WithinCgroups(MachineResources())));
   ConfigureLogging(flags.log);
+  Frontend::ConfigureGrpc();
 
   Loading loading;
   if (const absl::Status status = Serve(flags, loading); !status.ok()) {

@@ -84,7 +84,8 @@ Connections::Visit::Visit(Connections& connections, std::string_view peer,
                           std::function<void()> wake)
     : patience_(connections.options_.patience),
       caller_(caller),
-      wake_(std::move(wake)) {
+      wake_(std::move(wake)),
+      refused_bytes_(connections.unrefusable_) {
   {
     const std::string address = PeerFromUri(peer);
     const std::shared_lock lock(connections.mutex_);
@@ -149,7 +150,7 @@ Connections::Connections(const Options& options, MemoryBudget& budget)
     : options_(options),
       connection_bytes_(int64_t{options.tls ? 96 : 32} << 10),
       budget_(budget),
-      idle_account_(budget),
+      unrefusable_(budget),
       accounts_{MemoryAccount(budget, kAllStrangersBytes, kVisitBytes),
                 MemoryAccount(budget, options.max_bytes_in_flight, kVisitBytes),
                 MemoryAccount(budget)} {}
@@ -210,7 +211,7 @@ bool Connections::Add(int socket) {
     return false;
   }
   auto connection =
-      std::make_shared<Connection>(*std::move(watched), idle_account_);
+      std::make_shared<Connection>(*std::move(watched), unrefusable_);
   connection->idle_memory.Force(connection_bytes_);
   connection->memory.emplace(accounts_[static_cast<int>(Caller::kStranger)]);
   const std::scoped_lock lock(mutex_);
@@ -352,10 +353,13 @@ Connections::Connection& Connections::LargestRival(Connection& connection,
 
 // A read that is new since the last inspection is most likely a small one.
 void Connections::Refuse(Connection& connection, const absl::Status& why) {
+  if (connection.long_reads == 0) return;
+  const int64_t share = connection.held() / connection.long_reads;
   for (Visit* visit : connection.visits) {
     if (visit->read_ != Visit::Read::kLong) continue;
     visit->read_ = Visit::Read::kRefused;
     visit->refusal_ = why;
+    visit->refused_bytes_.Force(share);
     visit->wake_();
     connection.settled = connection.arrived;
   }

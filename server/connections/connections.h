@@ -89,6 +89,7 @@ class Connections {
     bool inspected_ = false;
     Read read_ = Read::kNone;
     absl::Status refusal_;
+    Reservation refused_bytes_;  // gRPC frees them only when the RPC is over.
   };
 
   Connections(const Options& options, MemoryBudget& budget);
@@ -119,7 +120,7 @@ class Connections {
   const Options options_;
   const int64_t connection_bytes_;  // What gRPC keeps for an idle one.
   MemoryBudget& budget_;
-  MemoryAccount idle_account_;
+  MemoryAccount unrefusable_;
   std::array<MemoryAccount, 3> accounts_;  // By Caller.
   Clock::time_point next_warning_;
 

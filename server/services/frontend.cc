@@ -1,12 +1,14 @@
 #include "server/frontend.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 #include <list>
 #include <optional>
 #include <utility>
 
 #include "core/base/status.h"
+#include "grpcpp/grpcpp.h"
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
@@ -99,6 +101,8 @@ class Port {
                 ? 128
                 : 1024 +
                       std::min<int64_t>(options.max_calls_in_flight, 1 << 30)));
+    // A connection keeps its buffer between reads.
+    builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, 256 << 10);
     FitMemory();
     builder.SetResourceQuota(quota_);
 
@@ -135,7 +139,7 @@ class Port {
     // What was freed may not fit the next allocation, and still counts.
     const int64_t spare = SpareHeapBytes();
     ReleaseSpareHeap(
-        std::min(spare, memory.used() + spare - memory.capacity() * 3 / 4));
+        std::min(spare, spare - (memory.capacity() - memory.used()) / 4));
   }
 
   ServiceContext& context_;
@@ -199,6 +203,15 @@ class GrpcFrontend final : public Frontend {
 };
 
 }  // namespace
+
+// Debian 12's gRPC otherwise ignores the limit on a read buffer. Each
+// connection that has brought a large message then keeps tens of MiB that
+// nothing counts.
+void Frontend::ConfigureGrpc() {
+  if (grpc::Version().starts_with("1.51.")) {
+    setenv("GRPC_EXPERIMENTS", "-tcp_read_chunks", /*overwrite=*/0);
+  }
+}
 
 absl::StatusOr<std::unique_ptr<Frontend>> Frontend::Start(
     const Dependencies& dependencies) {
