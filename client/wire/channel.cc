@@ -55,6 +55,8 @@ std::shared_ptr<grpc::Channel> Dialer::Dial(
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetMaxReceiveMessageSize(-1);
+  // A smaller buffer splits messages, and each split costs a window update.
+  arguments.SetInt(GRPC_ARG_TCP_MIN_READ_CHUNK_SIZE, 8 << 10);
 
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);

@@ -101,7 +101,9 @@ class Port {
                 ? 128
                 : 1024 +
                       std::min<int64_t>(options.max_calls_in_flight, 1 << 30)));
-    // A connection keeps its buffer between reads.
+    // A connection keeps its buffer between reads. A tiny one splits messages,
+    // and each split costs a window update.
+    builder.AddChannelArgument(GRPC_ARG_TCP_MIN_READ_CHUNK_SIZE, 8 << 10);
     builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, 256 << 10);
     FitMemory();
     builder.SetResourceQuota(quota_);
