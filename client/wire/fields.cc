@@ -116,8 +116,9 @@ bool Add(Piece message, const Descriptor& type, int depth, Footprint& total) {
 
 std::optional<Field> TakeField(Piece& message) {
   Piece rest = message;
-  const std::optional<uint64_t> tag = TakeVarint(rest);
-  if (!tag || *tag >> 32 != 0 || *tag >> 3 == 0) return std::nullopt;
+  // Protobuf, too, ignores a tag's bits beyond these.
+  const std::optional<uint32_t> tag = TakeVarint(rest);
+  if (!tag || *tag >> 3 == 0) return std::nullopt;
   Field field{.number = static_cast<int>(*tag >> 3),
               .type = static_cast<Field::Type>(*tag & 7)};
   std::optional<uint64_t> size;  // Of the value's bytes that are left.
