@@ -161,9 +161,10 @@ Connections::~Connections() = default;
 int64_t Connections::Limit() const {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
+  const int64_t by_memory = budget_.capacity() / 3 / connection_bytes_;
   return options_.share *
          std::min<double>(static_cast<double>(files.rlim_cur) * 2 / 3,
-                          budget_.capacity() / 3 / connection_bytes_);
+                          by_memory);
 }
 
 bool Connections::MakeRoom() {
@@ -307,9 +308,14 @@ void Connections::Account(Connection& connection, int64_t arrived,
 void Connections::Reserve(Connection& connection) {
   while (true) {
     std::unique_lock own_lock(connection.mutex);
-    const absl::Status status =
-        connection.memory->Resize(connection.MemoryNeeded());
+    absl::Status status = connection.memory->Resize(connection.MemoryNeeded());
     if (status.ok()) return;
+    if (!IsOverload(status) && connection.long_reads > 1) {
+      status = Overloaded(
+          "{} messages that are arriving together are above the limit that the "
+          "tables leave for requests",
+          connection.long_reads);
+    }
     const Caller caller = connection.memory_of;
     own_lock.unlock();
 

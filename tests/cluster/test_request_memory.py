@@ -249,6 +249,13 @@ def test_headers_are_not_taken_for_a_message_that_stopped(lab):
     assert outcome(stream) == "OK"
 
 
+def test_too_many_large_lookups_on_one_connection_are_overload(full):
+    request = one_bag("t", np.ones(1 << 22, np.int64))
+    for call in [start(full.api, LOOKUP, request) for _ in range(16)]:
+        assert outcome(call) == "OK" or reason(call) == "OVERLOADED", call.details()
+    assert_recovered(full)
+
+
 def test_a_lookup_that_could_never_fit_says_so(full):
     call = start(full.api, LOOKUP, nest(4, nest(1, b"keyed") + nest(3, b"k1") * (1 << 22)))
     assert outcome(call) == "RESOURCE_EXHAUSTED"
