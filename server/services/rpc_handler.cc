@@ -129,7 +129,7 @@ class RpcHandler final : public Handler, private Rpc {
     after_work_ = std::move(then);
     workers.Post([this, work = std::move(work), tag = Begin(worked_)] {
       work();
-      const std::scoped_lock lock(alarm_mutex_);
+      const std::scoped_lock lock(handing_over_);
       alarm_.emplace().Set(loop_.queue(), gpr_inf_past(GPR_CLOCK_MONOTONIC),
                            tag);
     });
@@ -158,6 +158,7 @@ class RpcHandler final : public Handler, private Rpc {
     assert(!writing_);
     MarkFinished();
     StartWriteClock(reply.size());
+    const std::scoped_lock lock(handing_over_);
     stream_.WriteAndFinish(std::move(reply).Release(), {}, grpc::Status::OK,
                            &sent_);
   }
@@ -170,6 +171,7 @@ class RpcHandler final : public Handler, private Rpc {
   void SendStatus(const absl::Status& status) {
     const grpc::Status last = ToGrpc(status);
     StartWriteClock(0);
+    const std::scoped_lock lock(handing_over_);
     stream_.Finish(last, &sent_);
   }
 
@@ -260,9 +262,14 @@ class RpcHandler final : public Handler, private Rpc {
     }
   }
 
+  void OnSent() {
+    const std::scoped_lock lock(handing_over_);
+    write_deadline_ = Clock::time_point::max();
+  }
+
   void OnWorked() {
     {
-      const std::scoped_lock lock(alarm_mutex_);
+      const std::scoped_lock lock(handing_over_);
     }
     std::exchange(after_work_, nullptr)();
   }
@@ -287,19 +294,17 @@ class RpcHandler final : public Handler, private Rpc {
   std::atomic<Clock::time_point> slow_write_deadline_;
 
   std::function<void()> after_work_;
-  // Held while a worker sets the alarm, which may ring before that returns.
-  std::mutex alarm_mutex_;
   std::optional<grpc::Alarm> alarm_;
+  // Held by a thread that starts an operation off the loop, since the
+  // operation's event may come before the call that started it has returned.
+  std::mutex handing_over_;
 
   Tag arrived_{this, [this](bool ok) { OnArrived(ok); }};
   Tag read_{this, [this](bool ok) { OnRead(ok); }};
   Tag written_{this, [this](bool ok) { OnWritten(ok); }};
   Tag worked_{this, [this](bool) { OnWorked(); }};
   Tag ended_{this, [this](bool) { stop_.request_stop(); }};
-  // The exchange orders this thread after the one that called Finish().
-  Tag sent_{this, [this](bool) {
-              write_deadline_.exchange(Clock::time_point::max());
-            }};
+  Tag sent_{this, [this](bool) { OnSent(); }};
 };
 
 }  // namespace
