@@ -72,6 +72,7 @@ def outcome(call):
 
 def reason(call):
     """Read as Google's own libraries read it."""
+    assert call.code().name == "RESOURCE_EXHAUSTED", call.details()
     (detail,) = rpc_status.from_call(call).details
     info = error_details_pb2.ErrorInfo()
     assert detail.Unpack(info)

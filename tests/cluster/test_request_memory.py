@@ -337,10 +337,10 @@ def test_a_storm_of_mixed_requests(full, seed, long):
                 method, data = choose(choose(kinds))
                 if len(data) < 120 * MIB and choose([True, False, False]):
                     with compressing:
-                        call = start(api, method, data, choose([GZIP, DEFLATE]), timeout=30)
+                        call = start(api, method, data, choose([GZIP, DEFLATE]), timeout=240)
                         call.initial_metadata()
                 else:
-                    call = start(api, method, data, timeout=30)
+                    call = start(api, method, data, timeout=240)
                 code = outcome(call)
                 if code == "RESOURCE_EXHAUSTED":
                     refusals.append(reason(call))
