@@ -23,6 +23,8 @@ namespace {
 
 constexpr std::chrono::seconds kTimeToFinishCalls(3);
 
+bool IsDebiansGrpc() { return grpc::Version().starts_with("1.51."); }
+
 int Milliseconds(absl::Duration duration) {
   return static_cast<int>(absl::ToInt64Milliseconds(
       std::clamp(duration, absl::Seconds(1), absl::Hours(24))));
@@ -106,7 +108,8 @@ class Port {
     builder.AddChannelArgument(GRPC_ARG_TCP_MIN_READ_CHUNK_SIZE, 8 << 10);
     builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, 256 << 10);
     FitMemory();
-    builder.SetResourceQuota(quota_);
+    // Later releases turn new calls away long before their quota is full.
+    if (IsDebiansGrpc()) builder.SetResourceQuota(quota_);
 
     // Drop the connections of callers that have vanished, and let callers ping
     // as often as is sensible: by default gRPC hangs up on them for it.
@@ -133,10 +136,10 @@ class Port {
   // those sent on a stream that is not being read. It resets streams at random,
   // so it is set above what Connections lets arrive.
   void FitMemory() {
-    constexpr int64_t kSlack = int64_t{16} << 20;
+    constexpr int64_t kSlack = int64_t{32} << 20;
     const MemoryBudget& memory = context_.memory;
     const int64_t quota =
-        kSlack + (source_.health_only ? 0 : memory.capacity() * 7 / 8);
+        kSlack + memory.capacity() / 8 * (source_.health_only ? 1 : 7);
     if (std::exchange(quota_bytes_, quota) != quota) quota_.Resize(quota);
     // What was freed may not fit the next allocation, and still counts.
     const int64_t spare = SpareHeapBytes();
@@ -210,7 +213,7 @@ class GrpcFrontend final : public Frontend {
 // connection that has brought a large message then keeps tens of MiB that
 // nothing counts.
 void Frontend::ConfigureGrpc() {
-  if (grpc::Version().starts_with("1.51.")) {
+  if (IsDebiansGrpc()) {
     setenv("GRPC_EXPERIMENTS", "-tcp_read_chunks", /*overwrite=*/0);
   }
 }
