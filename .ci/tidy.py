@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs clang-tidy on the given sources, or on all, skipping those that passed unchanged.
+"""Runs clang-tidy on what compiles the given files, or on all, skipping those that passed unchanged.
 
 A file's verdict depends on its text, the project headers that it includes, the checks and the
 tool. A pass is remembered under a hash of all four.
@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-INCLUDE_ROOTS = [ROOT, ROOT / "core/include", ROOT / "client/include"]
+INCLUDE_ROOTS = [ROOT, *ROOT.glob("*/include")]
 PASSES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rowcall/tidy"
 TOOL = "clang-tidy-19"
 
@@ -57,11 +57,12 @@ def main() -> int:
     args = parser.parse_args()
 
     commands = json.loads((args.build / "compile_commands.json").read_text())
+    named = [path.resolve() for path in args.paths]
     sources = sorted(
         source
         for source in {Path(entry["file"]) for entry in commands}
-        if not source.is_relative_to(args.build.resolve())
-        and any(source.is_relative_to(path.resolve()) for path in args.paths)
+        if not source.name.endswith(".pb.cc")
+        and any(file.is_relative_to(path) for file in closure(source, set()) for path in named)
     )
     setup = subprocess.check_output([TOOL, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
     PASSES.mkdir(parents=True, exist_ok=True)

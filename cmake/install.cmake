@@ -16,7 +16,7 @@ set_target_properties(rowcall_router PROPERTIES EXPORT_NAME router)
 add_library(rowcall::engine ALIAS rowcall_core)
 add_library(rowcall::router ALIAS rowcall_router)
 # The libraries are static, so those that they use must be installed with them.
-set(internal rowcall_manifest rowcall_messages rowcall_services)
+set(internal rowcall_manifest rowcall_messages rowcall_net)
 foreach(target IN LISTS internal)
   string(REPLACE rowcall_ internal_ name ${target})
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
@@ -26,7 +26,8 @@ install(
   EXPORT rowcall
   ARCHIVE COMPONENT dev
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY core/include/rowcall client/include/rowcall TYPE INCLUDE COMPONENT dev)
+install(DIRECTORY core/include/rowcall net/include/rowcall client/include/rowcall TYPE INCLUDE
+        COMPONENT dev)
 
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rowcall)
 write_basic_package_version_file(rowcall-config-version.cmake COMPATIBILITY SameMinorVersion)

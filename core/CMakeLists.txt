@@ -1,6 +1,11 @@
+rowcall_compile_alone(base/assert.cc COMPILE_DEFINITIONS ROWCALL_ASSERTS=$<BOOL:${ROWCALL_TESTS}>)
+# Highway includes this file again for each instruction set.
+rowcall_compile_alone(kernels/kernels.cc)
+
 rowcall_library(
   rowcall_core
-  FOLDERS base formats kernels lookup partition repository table tensor
+  FOLDERS base tensor partition kernels storage table execute lookup formats formats/text repository
+          engine
   PUBLIC absl::cord absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::status
          absl::statusor absl::strings absl::time fmt::fmt Threads::Threads
   PRIVATE rowcall_manifest rowcall_messages hwy::hwy spdlog::spdlog PkgConfig::xxhash

@@ -25,7 +25,7 @@ endfunction()
 
 rowcall_proto(rowcall_messages FILES description embedding shard)
 
-rowcall_proto(rowcall_services GRPC FILES embedding shard)
+rowcall_proto(rowcall_services GRPC FILES embedding)
 target_link_libraries(rowcall_services PUBLIC rowcall_messages gRPC::grpc++)
 
 rowcall_proto(rowcall_manifest FILES manifest)

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "client/flags/program.h"
-#include "client/flags/shared_flags.h"
 #include "core/base/text.h"
+#include "flags/program.h"
+#include "flags/shared_flags.h"
+#include "net/transport/address.h"
 
 namespace rowcall {
 namespace {
@@ -53,8 +54,7 @@ flags::Value NotEmpty(std::string* target) {
 // Nobody could find a port that the system had chosen.
 flags::Value ListenAddress(std::string* target) {
   return {[target](std::string_view text) -> absl::Status {
-            ASSIGN_OR_RETURN(const flags::HostPort parts,
-                             flags::ParseAddress(text));
+            ASSIGN_OR_RETURN(const HostPort parts, ParseAddress(text));
             if (parts.port == 0) {
               return InvalidArgument("{} needs a port from 1 to 65535",
                                      Quote(text));

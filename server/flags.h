@@ -2,7 +2,7 @@
 #define ROWCALL_SERVER_FLAGS_H_
 
 #include "absl/status/statusor.h"
-#include "client/flags/command_line.h"
+#include "flags/command_line.h"
 #include "server/logging.h"
 #include "server/options.h"
 #include "server/resources.h"

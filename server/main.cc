@@ -10,7 +10,7 @@
 #include <memory>
 
 #include "absl/time/clock.h"
-#include "client/flags/program.h"
+#include "flags/program.h"
 #include "server/flags.h"
 #include "server/heap.h"
 #include "server/server.h"
@@ -90,7 +90,7 @@ absl::Status Run(flags::CommandLine& line) {
   ASSIGN_OR_RETURN(const ServerFlags flags,
                    ParseServerFlags(line, WithinCgroups(MachineResources())));
   ConfigureLogging(flags.log);
-  Frontend::ConfigureGrpc();
+  RpcServer::ConfigureGrpc();
 
   Loading loading;
   if (const absl::Status status = Serve(flags, loading); !status.ok()) {

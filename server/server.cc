@@ -5,9 +5,9 @@
 #include <string>
 #include <utility>
 
-#include "client/flags/program.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "flags/program.h"
 #include "server/connections/sockets.h"
 #include "spdlog/spdlog.h"
 
@@ -32,7 +32,8 @@ Server::Server(ServerFlags flags)
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerFlags flags) {
   std::unique_ptr<Server> server(new Server(std::move(flags)));
-  ASSIGN_OR_RETURN(server->gate_, Gate::Create(server->options_.security));
+  ASSIGN_OR_RETURN(server->authenticator_,
+                   Authenticator::Create(server->options_.security));
   RETURN_IF_ERROR(server->StartRouter());
   RETURN_IF_ERROR(server->StartListening());
   if (server->versions_) {
@@ -46,11 +47,11 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerFlags flags) {
 
 Server::~Server() {
   if (versions_) versions_->Stop();
-  frontend_.reset();
+  rpc_server_.reset();
 }
 
 void Server::WarnIfExposed() const {
-  if (frontend_->only_loopback()) return;
+  if (rpc_server_->only_loopback()) return;
   const SecurityOptions& security = options_.security;
   if (security.token_file.empty() && !security.require_client_cert) {
     spdlog::warn(
@@ -95,18 +96,20 @@ absl::Status Server::StartListening() {
   if (!options_.metrics_listen.empty()) {
     RETURN_IF_ERROR(Listen(options_.metrics_listen).status());
   }
-  ASSIGN_OR_RETURN(exporter_, metrics_->Export({.flags = flags_,
-                                                .catalog = catalog_,
-                                                .router = *router_,
-                                                .gate = *gate_,
-                                                .memory = *memory_,
-                                                .ready = ready_}));
-  ASSIGN_OR_RETURN(frontend_, Frontend::Start({.options = options_,
-                                               .catalog = catalog_,
-                                               .router = *router_,
-                                               .gate = *gate_,
-                                               .memory = *memory_,
-                                               .observer = *metrics_}));
+  ASSIGN_OR_RETURN(exporter_,
+                   metrics_->Export({.flags = flags_,
+                                     .catalog = catalog_,
+                                     .router = *router_,
+                                     .authenticator = *authenticator_,
+                                     .memory = *memory_,
+                                     .ready = ready_}));
+  ASSIGN_OR_RETURN(rpc_server_,
+                   RpcServer::Start({.options = options_,
+                                     .catalog = catalog_,
+                                     .router = *router_,
+                                     .authenticator = *authenticator_,
+                                     .memory = *memory_,
+                                     .observer = *metrics_}));
   WarnIfExposed();
 
   const int64_t limit = options_.versions.memory_limit;
@@ -138,7 +141,7 @@ absl::Status Server::Readiness() const {
 void Server::UpdateReadiness() {
   const absl::Status status = Readiness();
   if (ready_.exchange(status.ok()) == status.ok()) return;
-  frontend_->SetReady(status.ok());
+  rpc_server_->SetReady(status.ok());
   if (status.ok()) {
     spdlog::info("ready");
   } else {

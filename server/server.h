@@ -9,9 +9,9 @@
 #include "core/base/memory_budget.h"
 #include "core/table/catalog.h"
 #include "server/flags.h"
-#include "server/frontend.h"
-#include "server/gate.h"
 #include "server/metrics/metrics.h"
+#include "server/services/authenticator.h"
+#include "server/services/rpc_server.h"
 #include "server/versions/manager.h"
 
 namespace rowcall {
@@ -50,11 +50,11 @@ class Server {
   // Shared with loads, which may outlive the server.
   const std::shared_ptr<MemoryBudget> memory_;
   Catalog catalog_;
-  std::unique_ptr<Gate> gate_;
+  std::unique_ptr<Authenticator> authenticator_;
   std::unique_ptr<Metrics> metrics_;
   std::unique_ptr<VersionManager> versions_;  // Null without a repository.
   std::unique_ptr<ClusterRouter> router_;
-  std::unique_ptr<Frontend> frontend_;
+  std::unique_ptr<RpcServer> rpc_server_;
   std::shared_ptr<void> exporter_;
 };
 

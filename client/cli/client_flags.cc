@@ -1,9 +1,9 @@
 #include "client/cli/client_flags.h"
 
-#include "client/flags/program.h"
-#include "client/flags/shared_flags.h"
-#include "core/lookup/local_engine.h"
+#include "core/engine/local_engine.h"
 #include "core/table/snapshot.h"
+#include "flags/program.h"
+#include "flags/shared_flags.h"
 
 namespace rowcall::cli {
 
@@ -24,7 +24,7 @@ absl::StatusOr<std::unique_ptr<Client>> ClientFlags::Open() const {
           "--max-ids and --max-reply-bytes need --table or --repository; a "
           "cluster's limits are set on its servers");
     }
-    return PublicClient::Create(remote_);
+    return GrpcClient::Create(remote_);
   }
   if (line_.Has("--target")) {
     return flags::UsageError(

@@ -6,9 +6,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "client/flags/command_line.h"
-#include "client/public_client/public_client.h"
+#include "client/grpc_client/grpc_client.h"
 #include "core/formats/source.h"
+#include "flags/command_line.h"
 #include "rowcall/lookup.h"
 
 namespace rowcall::cli {
@@ -26,7 +26,7 @@ class ClientFlags {
 
  private:
   const flags::CommandLine& line_;
-  PublicClient::Options remote_;
+  GrpcClient::Options remote_;
   TableFlags tables_;
   std::string repository_;
   Limits limits_;

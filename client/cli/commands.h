@@ -4,7 +4,7 @@
 #define ROWCALL_CLIENT_CLI_COMMANDS_H_
 
 #include "absl/status/status.h"
-#include "client/flags/command_line.h"
+#include "flags/command_line.h"
 
 namespace rowcall::cli {
 

@@ -1,9 +1,9 @@
 // rowcall create: a table of random rows.
 
 #include "client/cli/commands.h"
-#include "client/flags/program.h"
 #include "core/base/text.h"
 #include "core/formats/synthetic.h"
+#include "flags/program.h"
 
 namespace rowcall::cli {
 namespace {

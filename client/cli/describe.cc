@@ -4,9 +4,9 @@
 #include "client/cli/client_flags.h"
 #include "client/cli/commands.h"
 #include "client/cli/grid.h"
-#include "client/flags/program.h"
 #include "core/base/text.h"
 #include "core/partition/partition.h"
+#include "flags/program.h"
 #include "nlohmann/json.hpp"
 
 namespace rowcall::cli {

@@ -2,13 +2,13 @@
 
 #include "absl/time/clock.h"
 #include "client/cli/commands.h"
-#include "client/flags/program.h"
-#include "client/flags/shared_flags.h"
-#include "client/wire/channel.h"
+#include "flags/program.h"
+#include "flags/shared_flags.h"
 #include "grpc/health/v1/health.pb.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
+#include "net/transport/dialer.h"
 
 namespace rowcall::cli {
 namespace {

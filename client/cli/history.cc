@@ -6,7 +6,7 @@
 #include "client/cli/progress_meter.h"
 #include "client/cli/repository_flags.h"
 #include "client/cli/wait_flags.h"
-#include "client/flags/program.h"
+#include "flags/program.h"
 
 namespace rowcall::cli {
 namespace {

@@ -6,10 +6,10 @@
 #include <fstream>
 #include <optional>
 
-#include "client/flags/split.h"
-#include "client/flags/values.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "flags/split.h"
+#include "flags/values.h"
 #include "nlohmann/json.hpp"
 
 namespace rowcall::cli {
@@ -114,7 +114,7 @@ absl::Status AddLine(std::string_view line, List& list) {
       return InvalidArgument("item {} is empty", list.items.size());
     }
     // Spaces are part of a key, but not of a number.
-    const std::string_view trimmed = flags::Trim(item);
+    const std::string_view trimmed = Trim(item);
     list.items.emplace_back(ParseIntegerKey(trimmed) ? trimmed : item);
     list.all_json_integers = false;
     line.remove_prefix(std::min(item.size() + 1, line.size()));
@@ -131,7 +131,7 @@ absl::StatusOr<List> ParseList(std::string_view text) {
     ASSIGN_OR_RETURN(content, ReadFile(std::string(text.substr(1))));
     text = content;
   }
-  const std::string_view trimmed = flags::Trim(text);
+  const std::string_view trimmed = Trim(text);
   if (trimmed.starts_with('[') || trimmed.starts_with('"')) {
     return JsonListReader().Read(trimmed);
   }
@@ -169,7 +169,7 @@ absl::StatusOr<std::vector<float>> ToFloats(const List& list) {
 }
 
 absl::StatusOr<double> ParseDouble(std::string_view text) {
-  text = flags::Trim(text);
+  text = Trim(text);
   double number = 0;
   const char* last = text.data() + text.size();
   const auto [end, error] = std::from_chars(text.data(), last, number);

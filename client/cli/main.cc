@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "client/cli/commands.h"
-#include "client/flags/program.h"
+#include "flags/program.h"
 
 namespace rowcall::cli {
 namespace {

@@ -6,9 +6,10 @@
 
 #include <memory>
 
-#include "client/flags/program.h"
-#include "client/flags/values.h"
 #include "core/base/text.h"
+#include "flags/program.h"
+#include "flags/values.h"
+#include "net/transport/address.h"
 
 namespace rowcall::cli {
 
@@ -18,7 +19,7 @@ PortClaims::~PortClaims() {
 
 absl::StatusOr<std::vector<std::string>> PortClaims::Claim(
     std::string_view first, int count) {
-  ASSIGN_OR_RETURN(const flags::HostPort start, flags::ParseAddress(first));
+  ASSIGN_OR_RETURN(const HostPort start, ParseAddress(first));
   if (start.port == 0 || start.port + count > 65536) {
     return flags::UsageError(
         "{} cannot start a run of {} ports; give a port from 1 to {}",
@@ -26,15 +27,16 @@ absl::StatusOr<std::vector<std::string>> PortClaims::Claim(
   }
   std::vector<std::string> addresses;
   for (int port = start.port; port < start.port + count; ++port) {
-    RETURN_IF_ERROR(Listen(start.host, port));
-    addresses.push_back(fmt::format("{}:{}", start.host, port));
+    const HostPort address{start.host, port};
+    RETURN_IF_ERROR(Listen(address));
+    addresses.push_back(address.ToString());
   }
   return addresses;
 }
 
-absl::Status PortClaims::Listen(std::string host, int port) {
-  const std::string context = fmt::format("cannot listen on {}:{}", host, port);
-  if (host.starts_with('[')) host = host.substr(1, host.size() - 2);
+absl::Status PortClaims::Listen(const HostPort& address) {
+  const std::string context = "cannot listen on " + address.ToString();
+  const auto& [host, port] = address;
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(),

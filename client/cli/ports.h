@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "net/transport/address.h"
 
 namespace rowcall::cli {
 
@@ -23,7 +24,7 @@ class PortClaims {
                                                  int count);
 
  private:
-  absl::Status Listen(std::string host, int port);
+  absl::Status Listen(const HostPort& address);
 
   std::vector<int> sockets_;
 };

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <string>
 
-#include "client/flags/program.h"
 #include "core/base/text.h"
 #include "core/kernels/scalar.h"
+#include "flags/program.h"
 
 namespace rowcall::cli {
 namespace {

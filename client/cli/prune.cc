@@ -4,18 +4,18 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/repository_flags.h"
-#include "client/flags/program.h"
-#include "client/flags/shared_flags.h"
-#include "client/public_client/public_client.h"
+#include "client/grpc_client/grpc_client.h"
 #include "core/base/text.h"
+#include "flags/program.h"
+#include "flags/shared_flags.h"
 #include "fmt/ranges.h"
 
 namespace rowcall::cli {
 namespace {
 
 absl::StatusOr<std::set<uint64_t>> AskVersionsInUse(
-    const PublicClient::Options& options, const std::string& model) {
-  ASSIGN_OR_RETURN(const auto client, PublicClient::Create(options));
+    const GrpcClient::Options& options, const std::string& model) {
+  ASSIGN_OR_RETURN(const auto client, GrpcClient::Create(options));
   const absl::StatusOr<Description> cluster = client->Describe();
   RETURN_IF_ERROR(Annotate(cluster.status(), "nothing was pruned"));
   std::set<uint64_t> in_use;
@@ -51,7 +51,7 @@ std::string FormatRanges(const std::vector<uint64_t>& numbers) {
 absl::Status RunPrune(flags::CommandLine& line) {
   RepositoryFlags given;
   int keep = 0;
-  PublicClient::Options cluster;
+  GrpcClient::Options cluster;
   AddRepositoryFlags(line, &given);
   line.Add("--keep", "N", flags::Integer(&keep, 1),
            "How many of the newest versions to keep, not counting deltas")

@@ -9,12 +9,12 @@
 #include "client/cli/progress_meter.h"
 #include "client/cli/repository_flags.h"
 #include "client/cli/wait_flags.h"
-#include "client/flags/program.h"
-#include "client/flags/shared_flags.h"
 #include "core/base/text.h"
 #include "core/formats/location.h"
 #include "core/partition/partition.h"
 #include "core/repository/draft.h"
+#include "flags/program.h"
+#include "flags/shared_flags.h"
 
 namespace rowcall::cli {
 namespace {

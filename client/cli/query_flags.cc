@@ -6,8 +6,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "client/flags/program.h"
 #include "core/base/text.h"
+#include "flags/program.h"
 
 namespace rowcall::cli {
 namespace {

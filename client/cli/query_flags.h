@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/cli/lists.h"
-#include "client/flags/command_line.h"
+#include "flags/command_line.h"
 #include "rowcall/lookup.h"
 
 namespace rowcall::cli {

@@ -1,8 +1,8 @@
 #ifndef ROWCALL_CLIENT_CLI_REPOSITORY_FLAGS_H_
 #define ROWCALL_CLIENT_CLI_REPOSITORY_FLAGS_H_
 
-#include "client/flags/command_line.h"
 #include "core/repository/repository.h"
+#include "flags/command_line.h"
 
 namespace rowcall::cli {
 

@@ -9,11 +9,11 @@
 #include "client/cli/children.h"
 #include "client/cli/commands.h"
 #include "client/cli/ports.h"
-#include "client/flags/program.h"
-#include "client/flags/shared_flags.h"
-#include "client/public_client/public_client.h"
+#include "client/grpc_client/grpc_client.h"
 #include "core/base/text.h"
 #include "core/partition/partition.h"
+#include "flags/program.h"
+#include "flags/shared_flags.h"
 #include "spdlog/spdlog.h"
 
 namespace rowcall::cli {
@@ -153,9 +153,9 @@ absl::Status AwaitReady(const std::vector<ServerPlan>& servers,
     // A new connection each time, so that no back-off delays the news.
     ASSIGN_OR_RETURN(
         const auto client,
-        PublicClient::Create({.targets = {servers[next].target},
-                              .credentials = credentials,
-                              .describe_timeout = absl::Seconds(2)}));
+        GrpcClient::Create({.targets = {servers[next].target},
+                            .credentials = credentials,
+                            .describe_timeout = absl::Seconds(2)}));
     absl::Status status = CheckReady(*client, servers.size());
     if (absl::IsUnauthenticated(status)) return status;
     if (status.ok()) {

@@ -7,10 +7,10 @@
 #include "client/cli/commands.h"
 #include "client/cli/grid.h"
 #include "client/cli/repository_flags.h"
-#include "client/flags/program.h"
 #include "core/base/text.h"
 #include "core/repository/publish.h"
 #include "core/repository/verify.h"
+#include "flags/program.h"
 
 namespace rowcall::cli {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "absl/time/clock.h"
 #include "client/cli/grid.h"
-#include "client/flags/program.h"
-#include "client/flags/shared_flags.h"
 #include "core/base/text.h"
+#include "flags/program.h"
+#include "flags/shared_flags.h"
 
 namespace rowcall::cli {
 namespace {
@@ -127,7 +127,7 @@ absl::Status WaitFlags::Prepare() {
   }
   options_.describe_timeout =
       std::clamp(timeout_, absl::Seconds(1), kLongestSilence / 2);
-  ASSIGN_OR_RETURN(client_, PublicClient::Create(options_));
+  ASSIGN_OR_RETURN(client_, GrpcClient::Create(options_));
   return absl::OkStatus();
 }
 

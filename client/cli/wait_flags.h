@@ -6,9 +6,9 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "client/flags/command_line.h"
-#include "client/public_client/public_client.h"
+#include "client/grpc_client/grpc_client.h"
 #include "core/repository/repository.h"
+#include "flags/command_line.h"
 
 namespace rowcall::cli {
 
@@ -31,8 +31,8 @@ class WaitFlags {
   const flags::CommandLine& line_;
   bool wait_ = false;
   absl::Duration timeout_ = absl::Minutes(10);
-  PublicClient::Options options_;
-  std::unique_ptr<PublicClient> client_;
+  GrpcClient::Options options_;
+  std::unique_ptr<GrpcClient> client_;
 };
 
 }  // namespace rowcall::cli

@@ -1,3 +1,7 @@
+# They run once, and the JSON library takes far longer to compile with optimisation.
+rowcall_compile_alone(report_json.cc COMPILE_OPTIONS -O0)
+rowcall_compile_alone(workload_file.cc COMPILE_OPTIONS -O0)
+
 # The workloads are built in, so that the program needs no files beside it.
 file(GLOB workloads CONFIGURE_DEPENDS workloads/*.json)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${workloads})
@@ -11,11 +15,9 @@ file(CONFIGURE OUTPUT built_in_workloads.inc CONTENT "@entries@" @ONLY)
 
 rowcall_library(
   rowcall_loadtest
-  FOLDERS ${CMAKE_CURRENT_SOURCE_DIR}
-  PUBLIC rowcall_flags rowcall_public_client
+  FOLDERS .
+  PUBLIC rowcall_flags rowcall_grpc_client
   PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(rowcall_loadtest PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-# They run once, and the JSON library takes far longer to compile with optimisation.
-set_source_files_properties(report_json.cc workload_file.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 rowcall_program(rowcall-loadtest SOURCES main.cc LIBRARIES rowcall_loadtest)

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "client/public_client/public_client.h"
+#include "client/grpc_client/grpc_client.h"
 #include "client/router/cluster_router.h"
 #include "core/base/status.h"
 
@@ -24,10 +24,10 @@ absl::StatusOr<Connection> TryPublic(const Router::Options& options) {
   const auto cores = static_cast<int>(std::thread::hardware_concurrency());
   ASSIGN_OR_RETURN(
       auto client,
-      PublicClient::Create({.targets = options.targets,
-                            .credentials = options.credentials,
-                            .describe_timeout = options.connect_timeout,
-                            .threads = std::clamp(cores / 2, 1, 8)}));
+      GrpcClient::Create({.targets = options.targets,
+                          .credentials = options.credentials,
+                          .describe_timeout = options.connect_timeout,
+                          .threads = std::clamp(cores / 2, 1, 8)}));
   return Describe(std::move(client), Api::kPublic);
 }
 

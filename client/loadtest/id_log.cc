@@ -9,13 +9,13 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "client/flags/split.h"
 #include "client/loadtest/text_file.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/formats/lines.h"
 #include "core/formats/source.h"
+#include "core/formats/text/lines.h"
 #include "core/tensor/mapped_file.h"
+#include "flags/split.h"
 #include "nlohmann/json.hpp"
 
 namespace rowcall::loadtest {

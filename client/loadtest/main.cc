@@ -12,17 +12,17 @@
 #include <string>
 #include <utility>
 
-#include "client/flags/program.h"
+#include "client/loadtest/check_reply.h"
 #include "client/loadtest/connect.h"
 #include "client/loadtest/driver.h"
 #include "client/loadtest/options.h"
-#include "client/loadtest/reference.h"
 #include "client/loadtest/report.h"
 #include "client/loadtest/source.h"
 #include "client/loadtest/workload_file.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/formats/output_file.h"
+#include "flags/program.h"
 
 namespace rowcall::loadtest {
 namespace {
@@ -176,9 +176,9 @@ absl::Status Run(flags::CommandLine& line) {
                 .envelope = options.envelope,
                 .interrupted = [] { return interrupted.load(); },
                 .log = Log};
-  if (source.truth) {
+  if (source.expected) {
     driver.verify = [&](const Request& request, const Reply& reply) {
-      const auto tables = source.truth->At(reply.version);
+      const auto tables = source.expected->At(reply.version);
       return tables.ok() ? CheckReply(request, reply, **tables)
                          : tables.status();
     };
@@ -191,7 +191,7 @@ absl::Status Run(flags::CommandLine& line) {
                 .targets = options.cluster.targets,
                 .api = connection.api == Api::kRouter ? "router" : "public",
                 .shards = connection.cluster.shards,
-                .verifying = source.truth != nullptr};
+                .verifying = source.expected != nullptr};
   CatchSignals();
   if (options.sweep_p99_us) {
     RunSweep(driver, options, report);

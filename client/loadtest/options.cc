@@ -6,11 +6,11 @@
 #include <utility>
 #include <vector>
 
-#include "client/flags/program.h"
-#include "client/flags/shared_flags.h"
 #include "client/loadtest/workload_file.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "flags/program.h"
+#include "flags/shared_flags.h"
 
 namespace rowcall::loadtest {
 namespace {

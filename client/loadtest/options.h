@@ -7,13 +7,13 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "client/flags/command_line.h"
 #include "client/loadtest/connect.h"
 #include "client/loadtest/recorder.h"
 #include "client/loadtest/report.h"
 #include "client/loadtest/workload.h"
 #include "core/formats/source.h"
 #include "core/formats/synthetic.h"
+#include "flags/command_line.h"
 #include "rowcall/lookup.h"
 #include "rowcall/router.h"
 

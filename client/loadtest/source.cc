@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "client/flags/program.h"
 #include "client/loadtest/traffic.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -11,6 +10,7 @@
 #include "core/formats/source.h"
 #include "core/repository/fold.h"
 #include "core/repository/model_folder.h"
+#include "flags/program.h"
 
 namespace rowcall::loadtest {
 namespace {
@@ -27,9 +27,10 @@ std::string Kind(const TableInfo& table) {
                      FormatShape(table.row_shape), keys);
 }
 
-absl::StatusOr<TrueTables> FromFiles(const TableFlags& flags, Source& source) {
+absl::StatusOr<ExpectedTables> FromFiles(const TableFlags& flags,
+                                         Source& source) {
   ASSIGN_OR_RETURN(auto files, ReadTables(flags));
-  TrueTables tables;
+  ExpectedTables tables;
   for (auto& [name, data] : files) {
     if (data.keys.type != KeyType::kDense) source.keys[name] = data.keys;
     ASSIGN_OR_RETURN(tables[name], TableFromFiles(name, std::move(data)));
@@ -86,9 +87,10 @@ absl::Status AddPublishedKeys(const Options& options, const ModelInfo& model,
   return absl::OkStatus();
 }
 
-absl::StatusOr<TrueTables> FromSeed(const Options& options,
-                                    const ModelInfo& model, Source& source) {
-  TrueTables tables;
+absl::StatusOr<ExpectedTables> FromSeed(const Options& options,
+                                        const ModelInfo& model,
+                                        Source& source) {
+  ExpectedTables tables;
   uint64_t seed = options.verify_seed;
   for (const std::string& name : options.workload.Tables()) {
     ASSIGN_OR_RETURN(const TableInfo table, FindTable(model, name));
@@ -109,9 +111,9 @@ absl::StatusOr<TrueTables> FromSeed(const Options& options,
   return tables;
 }
 
-absl::Status CheckCovers(Truth& truth, const Workload& workload,
+absl::Status CheckCovers(ExpectedRows& expected, const Workload& workload,
                          const ModelInfo& model) {
-  ASSIGN_OR_RETURN(const auto tables, truth.At(model.version));
+  ASSIGN_OR_RETURN(const auto tables, expected.At(model.version));
   for (const std::string& name : workload.Tables()) {
     ASSIGN_OR_RETURN(const TableInfo served, FindTable(model, name));
     const auto table = tables->find(name);
@@ -135,19 +137,20 @@ absl::StatusOr<Source> OpenSource(const Options& options,
                                   const ModelInfo& model) {
   Source source;
   if (!options.tables.tables.empty()) {
-    ASSIGN_OR_RETURN(TrueTables tables, FromFiles(options.tables, source));
-    source.truth = Truth::Fixed(std::move(tables));
+    ASSIGN_OR_RETURN(ExpectedTables tables, FromFiles(options.tables, source));
+    source.expected = ExpectedRows::Fixed(std::move(tables));
   } else {
     RETURN_IF_ERROR(ReadLoneKeys(options.tables, model, source));
     if (!options.verify) return source;
     if (!options.repository.empty()) {
-      source.truth = Truth::Published({options.repository, model.name});
+      source.expected =
+          ExpectedRows::Published({options.repository, model.name});
     } else {
-      ASSIGN_OR_RETURN(TrueTables tables, FromSeed(options, model, source));
-      source.truth = Truth::Fixed(std::move(tables));
+      ASSIGN_OR_RETURN(ExpectedTables tables, FromSeed(options, model, source));
+      source.expected = ExpectedRows::Fixed(std::move(tables));
     }
   }
-  RETURN_IF_ERROR(CheckCovers(*source.truth, options.workload, model));
+  RETURN_IF_ERROR(CheckCovers(*source.expected, options.workload, model));
   if (!options.repository.empty()) {
     RETURN_IF_ERROR(AddPublishedKeys(options, model, source));
   }

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/loadtest/expected_rows.h"
 #include "client/loadtest/options.h"
-#include "client/loadtest/truth.h"
 #include "core/table/table_data.h"
 #include "rowcall/description.h"
 
@@ -16,7 +16,8 @@ namespace rowcall::loadtest {
 // What the source flags say of the model under test.
 struct Source {
   std::map<std::string, Keys> keys;  // By table.
-  std::unique_ptr<Truth> truth;      // Null if replies are not to be verified.
+  std::unique_ptr<ExpectedRows>
+      expected;  // Null if replies are not to be verified.
 };
 
 // Fails if the source could not verify one of the workload's tables.

@@ -9,7 +9,8 @@ namespace rowcall::loadtest {
 namespace {
 
 // Each unit is a thousand times the one before.
-std::string Scale(double value, const std::array<std::string_view, 3>& units) {
+std::string WithUnit(double value,
+                     const std::array<std::string_view, 3>& units) {
   for (const std::string_view unit : units) {
     if (value < 999.5) return fmt::format("{:.3g}{}", value, unit);
     value /= 1000;
@@ -19,10 +20,10 @@ std::string Scale(double value, const std::array<std::string_view, 3>& units) {
 
 }  // namespace
 
-std::string FormatRate(double rate) { return Scale(rate, {"", "k", "M"}); }
+std::string FormatRate(double rate) { return WithUnit(rate, {"", "k", "M"}); }
 
 std::string FormatLatency(double microseconds) {
-  return Scale(microseconds, {" us", " ms", " s"});
+  return WithUnit(microseconds, {" us", " ms", " s"});
 }
 
 }  // namespace rowcall::loadtest

@@ -18,7 +18,7 @@ using Text = std::string_view;
 constexpr int64_t kMostIds = int64_t{1} << 26;
 constexpr int64_t kMostRows = int64_t{1} << 40;
 constexpr double kTiny = std::numeric_limits<double>::min();
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNoLimit = std::numeric_limits<double>::infinity();
 
 template <typename T>
 bool Parse(Text text, T least, T most, T& value) {
@@ -151,12 +151,12 @@ constexpr auto kFields = std::to_array<Field>({
     {"max_norm", "X", "Clip each row to this norm",
      [](Text text, QuerySpec& spec) {
        return Expect(
-           Parse(text, kTiny, kInfinity, spec.fixed.max_norm.emplace()), text,
+           Parse(text, kTiny, kNoLimit, spec.fixed.max_norm.emplace()), text,
            "a positive number");
      }},
     {"norm_type", "P", "The p of that norm (2)",
      [](Text text, QuerySpec& spec) {
-       return Expect(Parse(text, kTiny, kInfinity, spec.fixed.norm_type), text,
+       return Expect(Parse(text, kTiny, kNoLimit, spec.fixed.norm_type), text,
                      "a positive number");
      }},
     {"on_missing", "WHAT", "error, zeros, default or skip",

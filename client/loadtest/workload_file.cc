@@ -12,8 +12,8 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/formats/json_limits.h"
-#include "core/formats/lines.h"
 #include "core/formats/synthetic.h"
+#include "core/formats/text/lines.h"
 #include "nlohmann/json.hpp"
 
 namespace rowcall::loadtest {

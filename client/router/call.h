@@ -30,7 +30,7 @@ struct Leg {
   };
 
   Call* call = nullptr;
-  Plan::Part* part = nullptr;
+  ShardCall* part = nullptr;
   absl::InlinedVector<Try, 2> tries;
   Clock::time_point hedge_at = Clock::time_point::max();
   Clock::duration allowance{};  // How long an answer may take before that.
@@ -54,7 +54,7 @@ struct Call {
   Layout layout;
   std::optional<Plan> plan;
   std::vector<Leg> legs;  // The plan's remote parts.
-  Plan::Part* local_part = nullptr;
+  ShardCall* local_part = nullptr;
   std::shared_ptr<const Snapshot> snapshot;  // That answers it.
   int open_legs = 0;
 

@@ -11,8 +11,8 @@
 #include "client/router/lane.h"
 #include "client/router/membership.h"
 #include "client/router/resolver.h"
-#include "client/wire/channel.h"
 #include "core/base/status.h"
+#include "net/transport/dialer.h"
 
 namespace rowcall {
 namespace {

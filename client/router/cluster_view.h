@@ -14,18 +14,10 @@
 #include "core/lookup/choose_version.h"
 #include "core/partition/partition.h"
 #include "core/table/catalog.h"
+#include "net/transport/address.h"
 #include "rowcall/description.h"
 
 namespace rowcall {
-
-struct Endpoint {
-  std::string
-      address;  // Numeric HOST:PORT; the target itself if it did not resolve.
-  std::string target;  // What the user gave.
-  absl::Status resolution;
-
-  bool operator==(const Endpoint&) const = default;
-};
 
 // One address, and the last that was heard from it.
 struct Member {

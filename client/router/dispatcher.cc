@@ -15,7 +15,7 @@ constexpr int kMostRestarts = 7;
 
 // A part is hedged once it has taken three times what the shard's best replica
 // usually does, with more time for a large one.
-Clock::duration Allowance(const Plan::Part& part,
+Clock::duration Allowance(const ShardCall& part,
                           Clock::duration least_latency) {
   return std::max<Clock::duration>(milliseconds(2), 3 * least_latency) +
          std::chrono::nanoseconds(2 * Link::CostOf(part));

@@ -13,7 +13,7 @@
 #include "client/router/link.h"
 #include "client/router/membership.h"
 #include "client/router/observer.h"
-#include "client/router/transport.h"
+#include "net/transport/transport.h"
 
 namespace rowcall {
 

@@ -5,8 +5,8 @@
 
 #include "core/base/reason.h"
 #include "core/base/status.h"
+#include "core/execute/cost.h"
 #include "core/lookup/choose_version.h"
-#include "core/lookup/cost.h"
 
 namespace rowcall {
 namespace {
@@ -187,8 +187,8 @@ absl::Status Lane::MakeParts(Call& call, const ClusterView& view) {
   const bool holds =
       snapshot && snapshot->model->content_id == call.model->content_id;
   int64_t bytes = 0;
-  call.legs.reserve(call.plan->parts().size());
-  for (Plan::Part& part : call.plan->parts()) {
+  call.legs.reserve(call.plan->calls().size());
+  for (ShardCall& part : call.plan->calls()) {
     if (holds && part.shard == self.last_shard) {
       call.local_part = &part;
       call.snapshot = snapshot;
@@ -268,7 +268,7 @@ void Lane::Send(const CallPtr& call, const ClusterView& view,
 }
 
 void Lane::AnswerLocally(const CallPtr& call, Clock::time_point started) {
-  Plan::Part& part = *call->local_part;
+  ShardCall& part = *call->local_part;
   if (!NeedsWorkers(*call)) {
     call->plan->AnswerLocally(part, *call->snapshot, call->deadline);
   } else if (call->plan->AnswerForATurn(part, *call->snapshot,

@@ -13,8 +13,8 @@
 #include "client/router/cluster_router.h"
 #include "client/router/dispatcher.h"
 #include "client/router/membership.h"
-#include "client/router/transport.h"
 #include "core/base/worker_pool.h"
+#include "net/transport/transport.h"
 
 namespace rowcall {
 

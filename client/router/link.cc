@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "client/wire/convert.h"
-#include "client/wire/shard_codec.h"
 #include "core/base/reason.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "net/codec/description_codec.h"
+#include "net/codec/shard_codec.h"
 
 namespace rowcall {
 namespace {
@@ -27,7 +27,7 @@ constexpr milliseconds kConnectPatience{250};
 // A window holds 128 of the shortest calls, or 8 long ones.
 constexpr size_t kWindow = size_t{16} << 20;
 constexpr size_t kLongCall = kWindow / 8;
-size_t WindowShare(const Plan::Part& part) {
+size_t WindowShare(const ShardCall& part) {
   return std::clamp(Link::CostOf(part), kWindow / 128, kLongCall);
 }
 
@@ -52,25 +52,25 @@ Link::~Link() {
   if (stream_ != nullptr) stream_->Abandon();
 }
 
-size_t Link::CostOf(const Plan::Part& part) {
+size_t Link::CostOf(const ShardCall& part) {
   constexpr size_t kPerCall = 4096;
   return kPerCall + part.cost;
 }
 
-Link::Window& Link::WindowOf(const Plan::Part& part) {
+Link::Window& Link::WindowOf(const ShardCall& part) {
   return CostOf(part) < kLongCall ? short_calls_ : long_calls_;
 }
 
-int64_t Link::MostBytes(const Plan::Part& part) {
+int64_t Link::MostBytes(const ShardCall& part) {
   // The message, its encoding, the answer, and a list of missing keys as it
   // arrives and as it is kept.
-  return 2 * wire::EncodedSizeBound(part.queries) + part.answer_bytes +
+  return 2 * codec::EncodedSizeBound(part.queries) + part.answer_bytes +
          2 * sizeof(uint32_t) * part.keys;
 }
 
 absl::StatusOr<uint64_t> Link::Start(const Attempt& attempt) {
   constexpr size_t kCallFields = 64;
-  const size_t bytes = wire::EncodedSizeBound(attempt.part->queries) +
+  const size_t bytes = codec::EncodedSizeBound(attempt.part->queries) +
                        kCallFields + attempt.model->name.size() +
                        attempt.model->content_id.size();
   if (bytes + kControlBytes > max_request_bytes_) {
@@ -101,7 +101,7 @@ void Link::Cancel(uint64_t id) {
 
 Link::Pending Link::Remove(uint64_t id) {
   Pending pending = std::move(pending_.extract(id).mapped());
-  const Plan::Part& part = *pending.attempt.part;
+  const ShardCall& part = *pending.attempt.part;
   outstanding_ -= CostOf(part);
   if (pending.sent) WindowOf(part).used -= WindowShare(part);
   return pending;
@@ -177,7 +177,7 @@ void Link::Flush() {
     return;
   v1::ExchangeRequest& request = *request_;
   request.Clear();
-  if (!std::exchange(greeted_, true)) request.set_protocol(wire::kProtocol);
+  if (!std::exchange(greeted_, true)) request.set_protocol(codec::kProtocol);
   if (std::exchange(wants_ping_, false)) {
     request.set_ping(true);
     awaits_pong_ = true;
@@ -191,7 +191,7 @@ void Link::Flush() {
   AddCalls(long_first_ ? long_calls_ : short_calls_, request, bytes);
   AddCalls(long_first_ ? short_calls_ : long_calls_, request, bytes);
 
-  wire::Message message;
+  codec::Message message;
   message.Append(request);
   if (message.size() == 0) return;
   if (message.size() > kCoalescedBytes)
@@ -227,16 +227,16 @@ void Link::AddCalls(Window& window, v1::ExchangeRequest& request,
     call.set_version(attempt.model->version);
     call.set_content_id(attempt.model->content_id);
     for (const ShardQuery& query : attempt.part->queries)
-      wire::Encode(query, *call.add_queries());
+      codec::Encode(query, *call.add_queries());
     pending.sent = true;
     window.used += WindowShare(*attempt.part);
   }
 }
 
-void Link::OnMessage(const wire::Received& message) {
+void Link::OnMessage(const codec::Received& message) {
   silent_beats_ = 0;
   absl::StatusOr<PieceReader> payload =
-      wire::DecodeResponse(message.pieces, *header_);
+      codec::DecodeResponse(message.pieces, *header_);
   if (const absl::Status status =
           payload.ok() ? ReadNews(*header_) : payload.status();
       !status.ok()) {
@@ -254,17 +254,17 @@ void Link::OnMessage(const wire::Received& message) {
 
 absl::Status Link::ReadNews(const v1::ResponseHeader& header) {
   if (server_id_.empty()) {
-    if (header.protocol() < wire::kOldestProtocol ||
-        header.protocol() > wire::kProtocol) {
+    if (header.protocol() < codec::kOldestProtocol ||
+        header.protocol() > codec::kProtocol) {
       return FailedPrecondition(
           "it speaks protocol {}, and this router {} to {}; upgrade the older",
-          header.protocol(), wire::kOldestProtocol, wire::kProtocol);
+          header.protocol(), codec::kOldestProtocol, codec::kProtocol);
     }
     max_request_bytes_ = header.max_request_bytes();
     backoff_ = {};
   }
   if (header.has_report()) {
-    ASSIGN_OR_RETURN(Report report, wire::Decode(header.report()));
+    ASSIGN_OR_RETURN(Report report, codec::Decode(header.report()));
     server_id_ = report.server_id;
     owner_.OnReport(*this, std::make_shared<const Report>(std::move(report)));
   }
@@ -275,7 +275,7 @@ absl::Status Link::ReadNews(const v1::ResponseHeader& header) {
   return absl::OkStatus();
 }
 
-void Link::ReadChunk(const v1::Chunk& chunk, const wire::Received& message,
+void Link::ReadChunk(const v1::Chunk& chunk, const codec::Received& message,
                      PieceReader& payload) {
   const auto found = pending_.find(chunk.id());
   if (found == pending_.end()) {
@@ -297,7 +297,7 @@ void Link::ReadChunk(const v1::Chunk& chunk, const wire::Received& message,
 
   Pending pending = Remove(chunk.id());
   if (chunk.code() != 0) {
-    owner_.OnEnded(*this, pending.attempt, wire::DecodeError(chunk));
+    owner_.OnEnded(*this, pending.attempt, codec::DecodeError(chunk));
     return;
   }
   const size_t queries = pending.attempt.part->queries.size();

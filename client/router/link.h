@@ -11,10 +11,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "client/router/cluster_view.h"
-#include "client/router/transport.h"
 #include "core/base/clock.h"
 #include "core/lookup/plan.h"
 #include "core/table/catalog.h"
+#include "net/transport/transport.h"
 
 namespace rowcall {
 
@@ -30,7 +30,7 @@ struct Leg;
 // to must last until it ends or is cancelled.
 struct Attempt {
   Leg* leg = nullptr;
-  const Plan::Part* part = nullptr;
+  const ShardCall* part = nullptr;
   const ModelInfo* model = nullptr;
   Clock::time_point started;
   Clock::time_point deadline;
@@ -87,9 +87,9 @@ class Link final : private Stream::Listener {
   Clock::duration latency() const { return latency_; }  // Zero until known.
 
   // The part's cost, and that of making a call.
-  static size_t CostOf(const Plan::Part& part);
+  static size_t CostOf(const ShardCall& part);
   // The most memory that one attempt at the part takes.
-  static int64_t MostBytes(const Plan::Part& part);
+  static int64_t MostBytes(const ShardCall& part);
 
  private:
   struct Pending {
@@ -106,16 +106,16 @@ class Link final : private Stream::Listener {
     std::deque<uint64_t> unsent;  // May name attempts that were cancelled.
   };
 
-  Window& WindowOf(const Plan::Part& part);
+  Window& WindowOf(const ShardCall& part);
 
   void OnWritable() override;
-  void OnMessage(const wire::Received& message) override;
+  void OnMessage(const codec::Received& message) override;
   void OnClosed(const absl::Status& why) override;
 
   void Connect(Clock::time_point now);
   void AddCalls(Window& window, v1::ExchangeRequest& request, size_t& bytes);
   absl::Status ReadNews(const v1::ResponseHeader& header);
-  void ReadChunk(const v1::Chunk& chunk, const wire::Received& message,
+  void ReadChunk(const v1::Chunk& chunk, const codec::Received& message,
                  PieceReader& payload);
   Pending Remove(uint64_t id);
 

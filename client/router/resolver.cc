@@ -8,7 +8,6 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <set>
 
 #include "core/base/status.h"
@@ -19,28 +18,9 @@ namespace {
 
 constexpr std::chrono::seconds kInterval{1};
 
-struct HostPort {
-  std::string host;
-  std::string port;
-};
-
-std::optional<HostPort> SplitTarget(const std::string& target) {
-  const size_t colon = target.rfind(':');
-  if (colon == 0 || colon == std::string::npos) return std::nullopt;
-  HostPort split{target.substr(0, colon), target.substr(colon + 1)};
-  if (split.host.starts_with('[') && split.host.ends_with(']')) {
-    split.host = split.host.substr(1, split.host.size() - 2);
-  } else if (split.host.find(':') != std::string::npos) {
-    return std::nullopt;
-  }
-  const int64_t port = ParseIntegerKey(split.port).value_or(0);
-  if (port < 1 || port > 65535) return std::nullopt;
-  return split;
-}
-
 absl::StatusOr<std::vector<Endpoint>> Resolve(const std::string& target,
                                               int flags) {
-  const auto [host, port] = *SplitTarget(target);
+  const auto [host, port] = *ParseAddress(target);
   const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;
   if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &list)) {
@@ -56,10 +36,7 @@ absl::StatusOr<std::vector<Endpoint>> Resolve(const std::string& target,
                     numeric.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
       continue;
     }
-    endpoints.push_back({entry->ai_family == AF_INET6
-                             ? fmt::format("[{}]:{}", numeric.data(), port)
-                             : fmt::format("{}:{}", numeric.data(), port),
-                         target});
+    endpoints.push_back({HostPort{numeric.data(), port}.ToString(), target});
   }
   return endpoints;
 }
@@ -87,7 +64,8 @@ void Follow(const std::stop_token& stop, const std::vector<std::string>& names,
 }  // namespace
 
 absl::Status CheckTarget(const std::string& target) {
-  if (SplitTarget(target)) return absl::OkStatus();
+  if (ParseAddress(target).value_or(HostPort{}).port != 0)
+    return absl::OkStatus();
   return InvalidArgument("the address {} is not HOST:PORT or [IPV6]:PORT",
                          Quote(target));
 }

@@ -57,6 +57,11 @@ std::string Quote(std::string_view text) {
   return quoted + (text.empty() ? "\"" : "\"...");
 }
 
+std::string_view Trim(std::string_view text) {
+  const auto trimmed = absl::StripAsciiWhitespace({text.data(), text.size()});
+  return {trimmed.data(), trimmed.size()};
+}
+
 std::string FormatShape(std::span<const int64_t> shape) {
   std::string text = "[";
   for (const int64_t size : shape) {

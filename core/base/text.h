@@ -18,6 +18,9 @@ namespace rowcall {
 // none can forge a log line or make a message invalid UTF-8.
 std::string Quote(std::string_view text);
 
+// `text` without the ASCII white space around it.
+std::string_view Trim(std::string_view text);
+
 // "[3, 2, 1]".
 std::string FormatShape(std::span<const int64_t> shape);
 

@@ -8,8 +8,8 @@
 #include "absl/strings/ascii.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/formats/lines.h"
-#include "core/formats/numbers.h"
+#include "core/formats/text/lines.h"
+#include "core/formats/text/numbers.h"
 #include "core/tensor/copy.h"
 #include "spdlog/spdlog.h"
 

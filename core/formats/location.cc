@@ -11,8 +11,6 @@
 namespace rowcall {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
-
 bool Exists(const std::filesystem::path& path) {
   std::error_code error;
   // One that cannot be examined counts, so that opening it says why.
@@ -24,10 +22,11 @@ bool Exists(const std::filesystem::path& path) {
 
 absl::Status TakeLocation(std::string_view& list, ReadOptions& options) {
   size_t end = list.size();
-  while (end != kNone && end > 0 && !Exists(list.substr(0, end))) {
+  while (end != std::string_view::npos && end > 0 &&
+         !Exists(list.substr(0, end))) {
     end = list.find_last_of(":,", end - 1);
   }
-  const bool found = end != kNone && end > 0;
+  const bool found = end != std::string_view::npos && end > 0;
   options.path = list.substr(0, found ? end : list.find_first_of(":,"));
   const std::filesystem::path path = options.path;
   if (Exists(options.path + ".index") && !found) {

@@ -4,16 +4,17 @@
 #include <string_view>
 
 #include "core/base/status.h"
-#include "core/formats/csv.h"
-#include "core/formats/csv_sample.h"
+#include "core/base/text.h"
 #include "core/formats/decode.h"
-#include "core/formats/key_lines.h"
 #include "core/formats/keys.h"
-#include "core/formats/lines.h"
 #include "core/formats/npy.h"
 #include "core/formats/npz.h"
 #include "core/formats/safetensors_table.h"
-#include "core/formats/word_vectors.h"
+#include "core/formats/text/csv.h"
+#include "core/formats/text/csv_sample.h"
+#include "core/formats/text/key_lines.h"
+#include "core/formats/text/lines.h"
+#include "core/formats/text/word_vectors.h"
 
 namespace rowcall {
 namespace {

@@ -50,9 +50,9 @@ absl::StatusOr<Array> View(const Tensor& file, const SafetensorsHeader& header,
   return array;
 }
 
-absl::StatusOr<Array> ReadTable(const Tensor& file,
-                                const SafetensorsHeader& header,
-                                const std::string& name) {
+absl::StatusOr<Array> ReadWithMetadata(const Tensor& file,
+                                       const SafetensorsHeader& header,
+                                       const std::string& name) {
   ASSIGN_OR_RETURN(Array array, View(file, header, name));
   if (const std::string* packing = FindMetadata(header, kQuantization, name)) {
     const std::optional<Quantization> known = ParseQuantization(*packing);
@@ -94,7 +94,7 @@ absl::StatusOr<Array> ReadSafetensors(const Tensor& file,
     if (keys && tensor != options.tensor) tables.erase(tensor);
   }
   ASSIGN_OR_RETURN(const std::string name, ChooseTensor(tables, options));
-  absl::StatusOr<Array> array = ReadTable(file, header, name);
+  absl::StatusOr<Array> array = ReadWithMetadata(file, header, name);
   if (!array.ok()) return Annotate(array.status(), "tensor " + Quote(name));
   return array;
 }

@@ -17,8 +17,6 @@
 namespace rowcall {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
-
 // All that the flags say about one table.
 struct TableSource {
   std::string locations;
@@ -36,7 +34,8 @@ absl::StatusOr<std::map<std::string, std::string>> SplitFlag(
   std::map<std::string, std::string> values;
   for (const std::string& use : uses) {
     const size_t equals = use.find('=');
-    if (equals == kNone || equals == 0 || equals + 1 == use.size()) {
+    if (equals == std::string_view::npos || equals == 0 ||
+        equals + 1 == use.size()) {
       return InvalidArgument("{} takes NAME={}, not {}", flag, form,
                              Quote(use));
     }

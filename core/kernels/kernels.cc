@@ -8,8 +8,8 @@
 #include <cstring>
 #include <vector>
 
+#include "core/kernels/portable.h"
 #include "core/kernels/prefetcher.h"
-#include "core/kernels/reference.h"
 #include "core/kernels/scalar.h"
 #include "core/kernels/targets.h"
 
@@ -26,11 +26,11 @@ HWY_BEFORE_NAMESPACE();
 namespace rowcall::kernels::HWY_NAMESPACE {
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
 
-using reference::Combine;
-using reference::Convert;
-using reference::Gather;
-using reference::Pool;
-using reference::Score;
+using portable::Combine;
+using portable::Convert;
+using portable::Gather;
+using portable::Pool;
+using portable::Score;
 
 #else
 namespace {
@@ -159,7 +159,7 @@ void Gather(std::span<const RowAddress> addresses, const RowSlice& slice,
       slice.whole() || format.quantization != Quantization::kNone;
   const size_t bytes = slice.Gathered().format.bytes();
   if (bytes < kNarrow * 4 || (!whole && slice.period != format.width)) {
-    return reference::Gather(addresses, slice, out);
+    return portable::Gather(addresses, slice, out);
   }
   if (whole && bytes == 128) return GatherFixed<128>(addresses, out);
   if (whole && bytes == 256) return GatherFixed<256>(addresses, out);
@@ -176,7 +176,7 @@ void Gather(std::span<const RowAddress> addresses, const RowSlice& slice,
 
 void Convert(const Rows& rows, DType dtype, std::byte* out) {
   if (!Vectorizable(rows) || dtype == DType::kFloat64) {
-    return reference::Convert(rows, dtype, out);
+    return portable::Convert(rows, dtype, out);
   }
   const std::vector<float> factors = ClipFactors(rows);
   WithTypes(rows.slice, [&]<class Row, class D>(D d) HWY_ATTR {
@@ -208,7 +208,7 @@ void Pool(const Rows& rows, Reduction reduction,
           std::span<const uint32_t> lengths, std::span<const float> weights,
           std::byte* out) {
   if (!Vectorizable(rows)) {
-    return reference::Pool(rows, reduction, lengths, weights, out);
+    return portable::Pool(rows, reduction, lengths, weights, out);
   }
   std::vector<float> factors = ClipFactors(rows);
   if (!factors.empty()) {
@@ -223,7 +223,7 @@ void Pool(const Rows& rows, Reduction reduction,
 void Score(const Rows& rows, bool cosine, std::span<const uint32_t> lengths,
            std::span<const float> vectors, std::byte* out) {
   if (!Vectorizable(rows)) {
-    return reference::Score(rows, cosine, lengths, vectors, out);
+    return portable::Score(rows, cosine, lengths, vectors, out);
   }
   // Clipping cannot change a cosine.
   const std::vector<float> factors =
@@ -269,8 +269,8 @@ void Score(const Rows& rows, bool cosine, std::span<const uint32_t> lengths,
         // The reference sums as float64, and has the rule for zero vectors.
         if (HWY_UNLIKELY(!in_range)) {
           const uint32_t one = 1;
-          reference::Score({{&address, 1}, slice, rows.clip}, cosine, {&one, 1},
-                           vector, out + i * sizeof(float));
+          portable::Score({{&address, 1}, slice, rows.clip}, cosine, {&one, 1},
+                          vector, out + i * sizeof(float));
         }
       }
     }
@@ -289,7 +289,7 @@ void Combine(Reduction reduction, DType dtype, const std::byte* values,
     values += kWide * sizeof(float);
     totals += kWide * sizeof(float);
   }
-  if (count > 0) reference::Combine(reduction, dtype, values, count, totals);
+  if (count > 0) portable::Combine(reduction, dtype, values, count, totals);
 }
 
 }  // namespace

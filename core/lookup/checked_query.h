@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "core/execute/shard_query.h"
 #include "core/kernels/row_format.h"
-#include "core/lookup/shard_query.h"
 #include "rowcall/description.h"
 #include "rowcall/lookup.h"
 

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "core/base/status.h"
+#include "core/execute/cost.h"
 #include "core/kernels/kernels.h"
-#include "core/lookup/cost.h"
 #include "core/lookup/merge_bags.h"
 
 namespace rowcall {

@@ -7,7 +7,7 @@
 #include "core/base/reason.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/lookup/cost.h"
+#include "core/execute/cost.h"
 #include "core/lookup/merge.h"
 #include "core/lookup/sizes.h"
 
@@ -115,28 +115,28 @@ void Plan::GroupByShard(const Options& options) {
     return std::pair(origin.share->shard, origin.plan);
   });
 
-  parts_.reserve(std::min<size_t>(origins_.size(), options.layout.shards));
+  calls_.reserve(std::min<size_t>(origins_.size(), options.layout.shards));
   for (const auto [query, share] : origins_) {
-    if (parts_.empty() || parts_.back().shard != share->shard) {
-      parts_.emplace_back().shard = share->shard;
+    if (calls_.empty() || calls_.back().shard != share->shard) {
+      calls_.emplace_back().shard = share->shard;
     }
-    Part& part = parts_.back();
-    part.queries.push_back(share->query);
-    part.ids += share->query.ids.size();
+    ShardCall& call = calls_.back();
+    call.queries.push_back(share->query);
+    call.ids += share->query.ids.size();
     const TableInfo& table = *query->checked.table;
-    if (table.key_type != KeyType::kDense) part.keys += share->query.ids.size();
-    part.answer_bytes += AnswerBytes(table, share->query);
+    if (table.key_type != KeyType::kDense) call.keys += share->query.ids.size();
+    call.answer_bytes += AnswerBytes(table, share->query);
     const size_t cost = CostOf(table, share->query);
-    part.cost += cost;
+    call.cost += cost;
     cost_ += cost;
   }
 }
 
-std::span<const Plan::Origin> Plan::OriginsOf(const Part& part) const {
+std::span<const Plan::Origin> Plan::OriginsOf(const ShardCall& call) const {
   const auto first = std::ranges::lower_bound(
-      origins_, part.shard, {},
+      origins_, call.shard, {},
       [](const Origin& origin) { return origin.share->shard; });
-  return {first, part.queries.size()};
+  return {first, call.queries.size()};
 }
 
 bool Plan::Origin::IsWholeResult() const {
@@ -144,33 +144,33 @@ bool Plan::Origin::IsWholeResult() const {
          share->positions.empty();
 }
 
-int64_t Plan::LocalAnswerBytes(const Part& part) const {
+int64_t Plan::LocalAnswerBytes(const ShardCall& call) const {
   // The list of missing keys doubles as it grows.
-  int64_t bytes = part.keys * 2 * sizeof(uint32_t);
-  for (const Origin& origin : OriginsOf(part)) {
+  int64_t bytes = call.keys * 2 * sizeof(uint32_t);
+  for (const Origin& origin : OriginsOf(call)) {
     if (origin.IsWholeResult()) continue;
     bytes += AnswerBytes(*origin.plan->checked.table, origin.share->query);
   }
   return bytes;
 }
 
-void Plan::AnswerLocally(Part& part, const Snapshot& snapshot,
+void Plan::AnswerLocally(ShardCall& call, const Snapshot& snapshot,
                          Clock::time_point deadline) {
-  while (!AnswerForATurn(part, snapshot, deadline)) {
+  while (!AnswerForATurn(call, snapshot, deadline)) {
   }
 }
 
-bool Plan::AnswerForATurn(Part& part, const Snapshot& snapshot,
+bool Plan::AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
                           Clock::time_point deadline) {
   if (request_->stop.stop_requested()) {
-    part.status = Cancelled("the lookup was cancelled");
+    call.status = Cancelled("the lookup was cancelled");
   } else if (Clock::now() >= deadline) {
-    part.status = DeadlineExceeded("shard {}: the deadline passed", part.shard);
+    call.status = DeadlineExceeded("shard {}: the deadline passed", call.shard);
   }
-  const std::span<const Origin> origins = OriginsOf(part);
-  Answer& answer = part.answer;
+  const std::span<const Origin> origins = OriginsOf(call);
+  Answer& answer = call.answer;
   answer.missing.reserve(origins.size());
-  for (size_t cost = 0; part.status.ok();) {
+  for (size_t cost = 0; call.status.ok();) {
     if (!execution_ || execution_->done()) {
       if (answer.pieces.size() == origins.size()) break;
       const Origin& next = origins[answer.pieces.size()];
@@ -190,7 +190,7 @@ bool Plan::AnswerForATurn(Part& part, const Snapshot& snapshot,
     const Execution::Stretch stretch =
         execution_->Next(*origins[answer.pieces.size() - 1].plan->checked.table,
                          {.bytes = kTurnCost, .cost = kTurnCost});
-    part.status = execution_->Run(snapshot, out_, answer.missing.back());
+    call.status = execution_->Run(snapshot, out_, answer.missing.back());
     out_ += stretch.bytes;
     cost += stretch.cost;
   }
@@ -200,24 +200,24 @@ bool Plan::AnswerForATurn(Part& part, const Snapshot& snapshot,
 
 // Gives each share its stretch of the answer, which came from another process
 // and so is checked first.
-absl::Status Plan::HandOut(const Part& part) {
-  const Answer& answer = part.answer;
+absl::Status Plan::HandOut(const ShardCall& call) {
+  const Answer& answer = call.answer;
   size_t size = 0;
   for (const Piece piece : answer.pieces) size += piece.size();
-  if (size != part.answer_bytes) {
-    return Internal("shard {} answered with {} bytes, not {}", part.shard, size,
-                    part.answer_bytes);
+  if (size != call.answer_bytes) {
+    return Internal("shard {} answered with {} bytes, not {}", call.shard, size,
+                    call.answer_bytes);
   }
   PieceReader reader(answer.pieces);
   size_t index = 0;
-  for (const auto [query, share] : OriginsOf(part)) {
+  for (const auto [query, share] : OriginsOf(call)) {
     share->answer = reader;
     reader.Skip(AnswerBytes(*query->checked.table, share->query));
     if (index < answer.missing.size()) share->missing = answer.missing[index++];
     if (!share->missing.empty() &&
         std::ranges::max(share->missing) >= share->query.ids.size()) {
       return Internal("shard {} lacks a key that it was not asked for",
-                      part.shard);
+                      call.shard);
     }
   }
   return absl::OkStatus();
@@ -225,15 +225,15 @@ absl::Status Plan::HandOut(const Part& part) {
 
 absl::StatusOr<Reply> Plan::Merge(Clock::time_point deadline) {
   Reply reply{.version = model_->version};
-  for (const Part& part : parts_) {
-    if (part.status.ok()) {
-      RETURN_IF_ERROR(HandOut(part));
+  for (const ShardCall& call : calls_) {
+    if (call.status.ok()) {
+      RETURN_IF_ERROR(HandOut(call));
       continue;
     }
-    if (!request_->allow_partial || !IsShardFailure(part.status))
-      return part.status;
-    reply.failed_shards.push_back(part.shard);
-    for (const Origin& origin : OriginsOf(part)) origin.share->failed = true;
+    if (!request_->allow_partial || !IsShardFailure(call.status))
+      return call.status;
+    reply.failed_shards.push_back(call.shard);
+    for (const Origin& origin : OriginsOf(call)) origin.share->failed = true;
   }
   // A partial result is merged after the deadline, so merging gets a moment.
   deadline = std::max(deadline, After(absl::Milliseconds(100)));

@@ -13,10 +13,10 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "core/base/clock.h"
-#include "core/lookup/execution.h"
-#include "core/lookup/piece_reader.h"
+#include "core/base/piece_reader.h"
+#include "core/execute/execution.h"
+#include "core/execute/shard_query.h"
 #include "core/lookup/query_plan.h"
-#include "core/lookup/shard_query.h"
 #include "core/partition/partition.h"
 #include "core/table/snapshot.h"
 #include "rowcall/description.h"
@@ -34,8 +34,22 @@ struct Answer {
   std::vector<std::vector<uint32_t>> missing;
 };
 
-// A request against one version, as one message for each shard that it needs.
-// It does no I/O: its user answers the parts, in any order and on any threads,
+// All that a lookup asks of one shard. It travels as one v1::Call.
+struct ShardCall {
+  int shard = 0;
+  absl::InlinedVector<ShardQuery, 1> queries;
+  size_t ids = 0;
+  size_t keys = 0;  // Those of `ids` that the shard may report as missing.
+  size_t answer_bytes = 0;
+  size_t cost = 0;  // As CostOf().
+
+  // For the user to set: the answer, or why there is none.
+  Answer answer;
+  absl::Status status;
+};
+
+// A request against one version, as one call for each shard that it needs.
+// It does no I/O: its user answers the calls, in any order and on any threads,
 // and then merges.
 class Plan {
  public:
@@ -50,19 +64,6 @@ class Plan {
     bool remote = false;
   };
 
-  struct Part {
-    int shard = 0;
-    absl::InlinedVector<ShardQuery, 1> queries;
-    size_t ids = 0;
-    size_t keys = 0;  // Those of `ids` that the shard may report as missing.
-    size_t answer_bytes = 0;
-    size_t cost = 0;  // As CostOf().
-
-    // For the user to set: the answer, or why there is none.
-    Answer answer;
-    absl::Status status;
-  };
-
   // Check(), then Prepare().
   static absl::StatusOr<Plan> Create(const Request& request,
                                      const ModelInfo& model,
@@ -75,39 +76,39 @@ class Plan {
                                     const Limits& limits);
 
   // The most memory that Prepare() and Merge() take, with the results. The
-  // parts' answers come on top.
+  // calls' answers come on top.
   int64_t MostBytes(const Layout& layout) const;
   int64_t result_bytes() const { return result_bytes_; }
   int64_t bags() const { return bags_; }
 
-  // Makes the parts. Memory for results is not allocated yet.
+  // Makes the calls. Memory for results is not allocated yet.
   absl::Status Prepare(const Options& options);
 
-  std::span<Part> parts() { return parts_; }  // In shard order.
+  std::span<ShardCall> calls() { return calls_; }  // In shard order.
 
-  // Of answering all the parts and merging them, as CostOf() counts.
+  // Of answering all the calls and merging them, as CostOf() counts.
   size_t cost() const { return cost_; }
 
-  // Answers one of parts() from this process's memory, writing rows straight
+  // Answers one of calls() from this process's memory, writing rows straight
   // into the result where nothing remains to be done to them. Gives up
   // soon after `deadline`, or once the request is cancelled.
-  void AnswerLocally(Part& part, const Snapshot& snapshot,
+  void AnswerLocally(ShardCall& call, const Snapshot& snapshot,
                      Clock::time_point deadline = Clock::time_point::max());
-  // The same, a turn at a time and for one part at a time. Returns whether the
-  // part is answered or has failed.
-  bool AnswerForATurn(Part& part, const Snapshot& snapshot,
+  // The same, a turn at a time and for one call at a time. Returns whether the
+  // call is answered or has failed.
+  bool AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
                       Clock::time_point deadline);
   // The memory that such an answer takes.
-  int64_t LocalAnswerBytes(const Part& part) const;
+  int64_t LocalAnswerBytes(const ShardCall& call) const;
 
-  // A part's error fails the request, unless it allows partial results and the
+  // A call's error fails the request, unless it allows partial results and the
   // error says that the shard could not answer. A long merge gives up as
   // AnswerLocally() does. Call once.
   absl::StatusOr<Reply> Merge(
       Clock::time_point deadline = Clock::time_point::max());
 
  private:
-  // Where one of a part's queries came from.
+  // Where one of a call's queries came from.
   struct Origin {
     QueryPlan* plan;
     Share* share;
@@ -121,14 +122,14 @@ class Plan {
 
   absl::Status CheckQueries(const Limits& limits);
   void GroupByShard(const Options& options);
-  std::span<const Origin> OriginsOf(const Part& part) const;
-  absl::Status HandOut(const Part& part);
+  std::span<const Origin> OriginsOf(const ShardCall& call) const;
+  absl::Status HandOut(const ShardCall& call);
 
   const Request* request_;
   const ModelInfo* model_;
   std::vector<QueryPlan> queries_;
-  std::vector<Origin> origins_;  // Of the parts' queries, end to end.
-  std::vector<Part> parts_;
+  std::vector<Origin> origins_;  // Of the calls' queries, end to end.
+  std::vector<ShardCall> calls_;
   int64_t result_bytes_ = 0;
   int64_t bags_ = 0;
   size_t cost_ = 0;

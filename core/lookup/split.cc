@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/table/table_info.h"
+#include "core/storage/table_info.h"
 
 namespace rowcall {
 namespace {
@@ -100,7 +100,7 @@ int64_t Split::MostBytes(const ShardQuery& work, int64_t ids, int64_t bags,
   const int64_t a_run =
       2 * sizeof(uint32_t) +
       (Scores(work) ? SliceOf(table, work).width() * sizeof(float) : 0);
-  // A share is also listed in its shard's part of the plan.
+  // A share is also listed in its shard's call.
   const int64_t a_share = 3 * sizeof(Share);
   return ids * an_id + runs * a_run +
          std::max<int64_t>(std::min(ids, shards) - 1, 0) * a_share;

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/lookup/piece_reader.h"
-#include "core/lookup/shard_query.h"
+#include "core/base/piece_reader.h"
+#include "core/execute/shard_query.h"
 #include "core/partition/partition.h"
 #include "rowcall/description.h"
 

@@ -7,7 +7,7 @@
 #include "core/base/text.h"
 #include "core/repository/delta_keys.h"
 #include "core/repository/draft.h"
-#include "core/repository/key_census.h"
+#include "core/repository/existing_keys.h"
 #include "core/repository/publish.h"
 #include "core/repository/table_writer.h"
 #include "core/repository/validate.h"

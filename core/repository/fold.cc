@@ -12,7 +12,7 @@
 #include "core/formats/spill.h"
 #include "core/repository/delta_keys.h"
 #include "core/repository/part_reader.h"
-#include "core/table/table_info.h"
+#include "core/storage/table_info.h"
 
 namespace rowcall {
 namespace {

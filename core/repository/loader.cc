@@ -151,11 +151,11 @@ class Plan final : public LoadPlan {
         base = loader.EstimateBytes();
       }
     }
-    // While an older version is held, no delta can be folded into its rows.
+    // While an older version is held, no delta can be absorbed into its rows.
     if (plan.start) return all_deltas;
-    const int64_t folded =
+    const int64_t absorbed =
         EstimateTableBytes(plan.table.info, placement_, key_bytes);
-    return std::max(base, folded) + largest_delta;
+    return std::max(base, absorbed) + largest_delta;
   }
 
   absl::StatusOr<std::shared_ptr<const TableShard>> LoadTable(

@@ -7,7 +7,7 @@
 #include "core/base/status.h"
 #include "core/formats/safetensors.h"
 #include "core/repository/block_writer.h"
-#include "core/table/table_info.h"
+#include "core/storage/table_info.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/mapped_file.h"
 

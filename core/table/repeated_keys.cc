@@ -5,7 +5,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/partition/partition.h"
-#include "core/table/key_index.h"
+#include "core/storage/key_index.h"
 #include "spdlog/spdlog.h"
 
 namespace rowcall {

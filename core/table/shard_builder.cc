@@ -10,10 +10,10 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/table/base_rows.h"
-#include "core/table/dense_slots.h"
-#include "core/table/overlay.h"
-#include "core/table/table_info.h"
+#include "core/storage/base_rows.h"
+#include "core/storage/dense_slots.h"
+#include "core/storage/overlay.h"
+#include "core/storage/table_info.h"
 #include "core/table/table_version.h"
 
 namespace rowcall {
@@ -238,7 +238,7 @@ class DeltaBuilder final : public Builder<Key> {
   }
 
   absl::StatusOr<std::shared_ptr<const TableShard>> Build() override {
-    // A builder that lingers must not keep its delta from being folded.
+    // A builder that lingers must not keep its delta from being absorbed.
     return std::exchange(parent_, nullptr)->Apply(std::move(patch_));
   }
 

@@ -62,7 +62,8 @@ class ShardBuilder {
 Placement PlacementOf(const TableInfo& table, const Placement& placement);
 
 // The memory that a builder and its result will take, to within a few percent
-// for a table. For a delta it includes room for new rows once they are folded.
+// for a table. For a delta it includes room for new rows once they are
+// absorbed.
 int64_t EstimateTableBytes(const TableInfo& table, const Placement& placement,
                            int64_t key_bytes);
 int64_t EstimateDeltaBytes(const TableInfo& table, const Placement& placement,

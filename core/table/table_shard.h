@@ -33,7 +33,7 @@ class TableShard {
   virtual TableHolding holding() const = 0;
   virtual void CountMemory(MemoryBlocks& blocks) const = 0;
 
-  // Folds into the stored rows each delta that no living version of the table
+  // Absorbs into the stored rows each delta that no living version of the table
   // predates, which takes time in proportion to those deltas. Returns an equal
   // shard that is free of the cost of deltas if none is left, else this one.
   virtual absl::StatusOr<std::shared_ptr<const TableShard>> Settle() const = 0;

@@ -25,7 +25,7 @@ struct TableVersion<Key>::Family {
 
   std::mutex writer_mutex;  // Also guards the family's overlays.
   std::unique_ptr<BaseRows<Key>> base;
-  int64_t folded = 0;  // The depth that `base` has reached.
+  int64_t absorbed = 0;  // The depth that `base` has reached.
 
   // A request thread may end a version, so this is never held for long.
   std::mutex members_mutex;
@@ -119,26 +119,26 @@ void TableVersion<Key>::Resolve(std::span<const std::string_view> keys,
 }
 
 template <typename Key>
-Patches<Key> TableVersion<Key>::Unfolded() const {
+Patches<Key> TableVersion<Key>::Unabsorbed() const {
   if (!overlay_) return {};
   return overlay_->patches().first(patches_).last(
-      static_cast<size_t>(depth_ - family_->folded));
+      static_cast<size_t>(depth_ - family_->absorbed));
 }
 
 template <typename Key>
-absl::Status TableVersion<Key>::FoldCommonPatches() const {
-  auto common = Unfolded();
+absl::Status TableVersion<Key>::AbsorbCommonPatches() const {
+  auto common = Unabsorbed();
   {
     // New members need the writer lock, so what is common now stays so.
     const std::scoped_lock lock(family_->members_mutex);
     for (const TableVersion* member : family_->members) {
       common = {common.begin(),
-                std::ranges::mismatch(common, member->Unfolded()).in1};
+                std::ranges::mismatch(common, member->Unabsorbed()).in1};
     }
   }
   for (const auto& patch : common) {
-    RETURN_IF_ERROR(family_->base->Fold(*patch));
-    ++family_->folded;
+    RETURN_IF_ERROR(family_->base->Absorb(*patch));
+    ++family_->absorbed;
   }
   return absl::OkStatus();
 }
@@ -148,8 +148,8 @@ absl::StatusOr<std::shared_ptr<const TableShard>> TableVersion<Key>::Settle()
     const {
   if (!overlay_) return this->shared_from_this();
   const std::scoped_lock lock(family_->writer_mutex);
-  RETURN_IF_ERROR(FoldCommonPatches());
-  if (family_->folded < depth_) return this->shared_from_this();
+  RETURN_IF_ERROR(AbsorbCommonPatches());
+  if (family_->absorbed < depth_) return this->shared_from_this();
   return std::shared_ptr<TableVersion>(
       new TableVersion(family_, depth_, nullptr, holding_));
 }
@@ -175,17 +175,18 @@ template <typename Key>
 absl::StatusOr<std::shared_ptr<const TableShard>> TableVersion<Key>::Apply(
     const std::shared_ptr<const Patch<Key>>& patch) const {
   const std::scoped_lock lock(family_->writer_mutex);
-  RETURN_IF_ERROR(FoldCommonPatches());
+  RETURN_IF_ERROR(AbsorbCommonPatches());
 
-  const auto unfolded = Unfolded();
-  size_t unfolded_changes = 0;
-  for (const auto& earlier : unfolded) unfolded_changes += earlier->keys.size();
+  const auto unabsorbed = Unabsorbed();
+  size_t unabsorbed_changes = 0;
+  for (const auto& earlier : unabsorbed)
+    unabsorbed_changes += earlier->keys.size();
   // An overlay that another child has extended cannot be, and one that is
-  // mostly folded would keep its patches in memory for nothing.
+  // mostly absorbed would keep its patches in memory for nothing.
   std::shared_ptr<Overlay<Key>> overlay = overlay_;
-  if (unfolded.empty() || overlay->patches().size() != patches_ ||
-      unfolded_changes < changes_ / 2 || !overlay->HasRoomFor(*patch)) {
-    ASSIGN_OR_RETURN(overlay, Overlay<Key>::Create(unfolded, *patch));
+  if (unabsorbed.empty() || overlay->patches().size() != patches_ ||
+      unabsorbed_changes < changes_ / 2 || !overlay->HasRoomFor(*patch)) {
+    ASSIGN_OR_RETURN(overlay, Overlay<Key>::Create(unabsorbed, *patch));
   }
   overlay->Append(patch);
 

@@ -9,8 +9,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "core/partition/partition.h"
-#include "core/table/base_rows.h"
-#include "core/table/overlay.h"
+#include "core/storage/base_rows.h"
+#include "core/storage/overlay.h"
 #include "core/table/table_shard.h"
 #include "rowcall/description.h"
 
@@ -20,9 +20,9 @@ namespace rowcall {
 // family, the versions that descend from one load, seen through an overlay of
 // the patches that the base lacked when this version was made.
 //
-// A patch is folded into the base only when every living version of the family
-// has it in its overlay. No reader can then depend on what the fold writes, so
-// readers take no locks.
+// A patch is absorbed into the base only when every living version of the
+// family has it in its overlay. No reader can then depend on what absorbing it
+// writes, so readers take no locks.
 template <typename Key>
 class TableVersion final
     : public TableShard,
@@ -57,8 +57,8 @@ class TableVersion final
   // Reads all that `overlay` has now. These need the family's writer lock.
   TableVersion(std::shared_ptr<Family> family, int64_t depth,
                std::shared_ptr<Overlay<Key>> overlay, TableHolding holding);
-  Patches<Key> Unfolded() const;
-  absl::Status FoldCommonPatches() const;
+  Patches<Key> Unabsorbed() const;
+  absl::Status AbsorbCommonPatches() const;
 
   template <typename AskedKey>
   void ResolveAny(std::span<const AskedKey> keys, RowAddress* out) const;

@@ -15,8 +15,8 @@
 #include <set>
 
 #include "absl/strings/str_replace.h"
-#include "client/flags/values.h"
 #include "core/base/status.h"
+#include "net/transport/address.h"
 
 namespace rowcall {
 namespace {
@@ -105,8 +105,7 @@ Descriptor::~Descriptor() {
 
 absl::StatusOr<ListeningSockets> Listen(const std::string& address) {
   const std::string context = "cannot listen on " + address;
-  ASSIGN_OR_RETURN(flags::HostPort parts, flags::ParseAddress(address));
-  std::erase_if(parts.host, [](char c) { return c == '[' || c == ']'; });
+  ASSIGN_OR_RETURN(const HostPort parts, ParseAddress(address));
 
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;

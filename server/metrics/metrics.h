@@ -9,8 +9,8 @@
 #include "client/router/observer.h"
 #include "core/table/catalog.h"
 #include "server/flags.h"
-#include "server/frontend.h"
-#include "server/gate.h"
+#include "server/services/authenticator.h"
+#include "server/services/rpc_server.h"
 
 namespace rowcall {
 
@@ -19,14 +19,14 @@ struct MetricSources {
   const ServerFlags& flags;
   const Catalog& catalog;
   const ClusterRouter& router;
-  const Gate& gate;
+  const Authenticator& authenticator;
   const MemoryBudget& memory;
   const std::atomic<bool>& ready;
 };
 
 // Counts a server's traffic for Prometheus. Labels come only from the models
 // being served, never from what a caller typed. Thread-safe.
-class Metrics : public FrontendObserver, public RouterObserver {
+class Metrics : public ServiceObserver, public RouterObserver {
  public:
   // Unless `enabled`, it counts and exports nothing.
   static std::unique_ptr<Metrics> Create(bool enabled);

@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "client/flags/program.h"
-#include "client/wire/certificates.h"
+#include "flags/program.h"
+#include "net/security/certificates.h"
 
 namespace rowcall {
 namespace {
@@ -30,7 +30,7 @@ void AddServer(const MetricSources& sources, const Report& report,
              sources.ready ? 1 : 0);
   scrape.Add("rowcall_unauthenticated_calls_total",
              "Calls refused for their token or for lack of a certificate.",
-             sources.gate.refusals());
+             sources.authenticator.refusals());
 
   const std::string& certificate = sources.flags.options.security.tls_cert_file;
   if (certificate.empty()) return;

@@ -5,15 +5,15 @@
 
 #include "core/base/memory_budget.h"
 #include "core/base/worker_pool.h"
-#include "server/frontend.h"
 #include "server/services/admission.h"
+#include "server/services/rpc_server.h"
 
 namespace rowcall {
 
 // What the RPCs of all services share.
-struct ServiceContext : Frontend::Dependencies {
-  explicit ServiceContext(const Frontend::Dependencies& dependencies)
-      : Frontend::Dependencies(dependencies) {}
+struct ServiceContext : RpcServer::Dependencies {
+  explicit ServiceContext(const RpcServer::Dependencies& dependencies)
+      : RpcServer::Dependencies(dependencies) {}
 
   // Public calls wait for other servers' shard calls. If the two shared a
   // bound, servers full of the first kind would refuse each other the second.

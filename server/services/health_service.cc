@@ -40,10 +40,10 @@ absl::StatusOr<std::string> ServiceAskedFor(Inbound& message) {
   return request.service();
 }
 
-wire::Message Encode(Health::ServingStatus status) {
+codec::Message Encode(Health::ServingStatus status) {
   Health health;
   health.set_status(status);
-  wire::Message message;
+  codec::Message message;
   message.Append(health);
   return message;
 }

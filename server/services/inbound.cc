@@ -12,10 +12,10 @@
 #include <utility>
 #include <vector>
 
-#include "client/wire/message.h"
 #include "core/base/status.h"
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/message.h"
+#include "net/codec/message.h"
 
 namespace rowcall {
 namespace {
@@ -86,7 +86,7 @@ bool Inbound::IsLargerThan(int64_t bytes) const {
   if (std::cmp_greater(buffer_.Length(), bytes)) return true;
   if (!compressed_) return false;
   grpc::ByteBuffer copy = buffer_;
-  return Inflate(wire::Received::From(copy).pieces, bytes, nullptr) > bytes;
+  return Inflate(codec::Received::From(copy).pieces, bytes, nullptr) > bytes;
 }
 
 absl::Status Inbound::TooLarge() const {
@@ -119,7 +119,7 @@ absl::StatusOr<Piece> Inbound::Open() {
 // Inflating twice, first only to count, takes no memory for a message that is
 // then refused.
 absl::StatusOr<Piece> Inbound::OpenCompressed() {
-  const wire::Received received = wire::Received::From(buffer_);
+  const codec::Received received = codec::Received::From(buffer_);
   const auto size = Inflate(received.pieces, limit_.bytes, nullptr);
   if (!size) return InvalidArgument("the message cannot be inflated");
   if (*size > limit_.bytes) return TooLarge();
@@ -139,10 +139,10 @@ absl::Status Inbound::Parse(google::protobuf::Message& message,
         "byte_keys",
         std::string(type.name()));
   };
-  const std::optional<wire::Footprint> footprint = wire::Measure(bytes, type);
+  const std::optional<codec::Footprint> footprint = codec::Measure(bytes, type);
   if (!footprint) return invalid();
   if (check) RETURN_IF_ERROR(check(*footprint));
-  RETURN_IF_ERROR(wire::CheckSwelling(*footprint, bytes.size()));
+  RETURN_IF_ERROR(codec::CheckSwelling(*footprint, bytes.size()));
   RETURN_IF_ERROR(memory.Add(footprint->bytes));
   const bool parsed = message.ParseFromArray(bytes.data(), bytes.size());
   opened_.reset();

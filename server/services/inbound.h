@@ -7,10 +7,10 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "client/wire/fields.h"
 #include "core/base/memory_budget.h"
-#include "core/lookup/piece_reader.h"
+#include "core/base/piece_reader.h"
 #include "grpcpp/support/byte_buffer.h"
+#include "net/codec/fields.h"
 
 namespace google::protobuf {
 class Message;
@@ -44,7 +44,7 @@ class Inbound {
   absl::StatusOr<Piece> Open();
 
   // Sees a footprint before anything is parsed, and may refuse it.
-  using Check = std::function<absl::Status(const wire::Footprint&)>;
+  using Check = std::function<absl::Status(const codec::Footprint&)>;
 
   // Opens and parses it, and adds the parsed message to `memory`.
   absl::Status Parse(google::protobuf::Message& message, Reservation& memory,

@@ -4,10 +4,10 @@
 #include <optional>
 #include <utility>
 
-#include "client/wire/convert.h"
-#include "client/wire/public_codec.h"
 #include "core/base/reason.h"
 #include "core/lookup/plan.h"
+#include "net/codec/description_codec.h"
+#include "net/codec/lookup_server_codec.h"
 #include "server/services/event_loop.h"
 #include "server/services/responder.h"
 
@@ -59,16 +59,16 @@ class Lookup final : public Responder {
       return Cancelled("the lookup was cancelled");
     }
     const Limits& limits = context_.options.limits;
-    const auto check = [&](const wire::Footprint& footprint) {
+    const auto check = [&](const codec::Footprint& footprint) {
       RETURN_IF_ERROR(CheckQueryCount(footprint.children));
       return footprint.strings > limits.max_ids
                  ? TooManyIds(footprint.strings, "ids", limits.max_ids)
                  : absl::OkStatus();
     };
     RETURN_IF_ERROR(inbound_->Parse(*message_, memory_, check));
-    RETURN_IF_ERROR(memory_.Add(wire::DecodedBytes(*message_) +
+    RETURN_IF_ERROR(memory_.Add(codec::DecodedBytes(*message_) +
                                 message_->queries_size() * sizeof(QueryPlan)));
-    ASSIGN_OR_RETURN(decoded_, wire::Decode(*message_));
+    ASSIGN_OR_RETURN(decoded_, codec::Decode(*message_));
     return absl::OkStatus();
   }
 
@@ -89,16 +89,16 @@ class Lookup final : public Responder {
         [this](const absl::StatusOr<Reply>& reply) { Answer(reply); });
   }
 
-  absl::StatusOr<wire::Message> Encode(const absl::StatusOr<Reply>& reply) {
+  absl::StatusOr<codec::Message> Encode(const absl::StatusOr<Reply>& reply) {
     RETURN_IF_ERROR(reply.status());
-    absl::StatusOr<wire::Message> response = wire::Encode(
+    absl::StatusOr<codec::Message> response = codec::Encode(
         *reply, message_->readable(), context_.options.limits, memory_);
     if (IsOverload(response.status())) context_.observer.OnShed();
     return response;
   }
 
   void Answer(const absl::StatusOr<Reply>& reply) {
-    absl::StatusOr<wire::Message> response = Encode(reply);
+    absl::StatusOr<codec::Message> response = Encode(reply);
     if (response.ok()) {
       context_.observer.OnLookup(decoded_.request, reply,
                                  Clock::now() - started_);
@@ -138,7 +138,7 @@ class Lookup final : public Responder {
   Reservation memory_{context_.public_admission.memory()};
   std::unique_ptr<Inbound> inbound_;
   std::optional<v1::LookupRequest> message_{std::in_place};
-  wire::DecodedRequest decoded_;
+  codec::DecodedRequest decoded_;
 };
 
 class Describe final : public Responder {
@@ -147,19 +147,19 @@ class Describe final : public Responder {
 
   // The request has no fields.
   void OnMessage(std::unique_ptr<Inbound> message) override {
-    absl::StatusOr<wire::Message> response = Answer(*message);
+    absl::StatusOr<codec::Message> response = Answer(*message);
     if (response.ok()) return rpc_.Finish(*std::move(response));
     if (IsOverload(response.status())) context_.observer.OnShed();
     rpc_.Finish(response.status());
   }
 
  private:
-  absl::StatusOr<wire::Message> Answer(Inbound& message) {
+  absl::StatusOr<codec::Message> Answer(Inbound& message) {
     RETURN_IF_ERROR(message.Open().status());
     ASSIGN_OR_RETURN(slot_, context_.public_admission.TakeSlot());
     ASSIGN_OR_RETURN(const Description description, context_.router.Describe());
-    wire::Message response;
-    response.Append(wire::Encode(description));
+    codec::Message response;
+    response.Append(codec::Encode(description));
     RETURN_IF_ERROR(memory_.Resize(response.size()));
     return response;
   }

@@ -98,7 +98,7 @@ class Reflection final : public Responder {
   absl::Status Reply(Inbound& message) {
     Question question;
     RETURN_IF_ERROR(message.Parse(question, memory_));
-    wire::Message answer;
+    codec::Message answer;
     answer.Append(Reflect(question));
     RETURN_IF_ERROR(memory_.Add(answer.size()));
     rpc_.Write(std::move(answer));

@@ -9,9 +9,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "client/wire/message.h"
 #include "core/base/clock.h"
 #include "core/base/worker_pool.h"
+#include "net/codec/message.h"
 #include "server/services/context.h"
 #include "server/services/inbound.h"
 
@@ -29,7 +29,7 @@ class Rpc {
 
   // One of each may be under way. The first read is made unasked.
   virtual void Read() = 0;
-  virtual void Write(wire::Message message) = 0;
+  virtual void Write(codec::Message message) = 0;
   virtual bool reading() const = 0;
   virtual bool writing() const = 0;
 
@@ -47,7 +47,7 @@ class Rpc {
   // Each RPC ends with exactly one of these. Off the loop's thread, the RPC and
   // its responder may be gone when they return.
   virtual void Finish(const absl::Status& status) = 0;
-  virtual void Finish(wire::Message reply) = 0;
+  virtual void Finish(codec::Message reply) = 0;
 };
 
 // One method's side of one RPC. It hears of events on the loop's thread, and

@@ -10,9 +10,9 @@
 #include <string_view>
 #include <utility>
 
-#include "client/wire/error_details.h"
 #include "core/base/reason.h"
-#include "server/gate.h"
+#include "net/codec/error_details.h"
+#include "server/services/authenticator.h"
 #include "server/services/responder.h"
 
 namespace rowcall {
@@ -65,7 +65,7 @@ constexpr auto kMethods = std::to_array<Method>({
 
 grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message()), wire::ErrorDetails(status)};
+          std::string(status.message()), codec::ErrorDetails(status)};
 }
 
 class RpcHandler final : public Handler, private Rpc {
@@ -116,7 +116,7 @@ class RpcHandler final : public Handler, private Rpc {
     stream_.Read(&incoming_, Begin(read_));
   }
 
-  void Write(wire::Message message) override {
+  void Write(codec::Message message) override {
     assert(!writing_ && !finished_.load());
     writing_ = true;
     StartWriteClock(message.size());
@@ -154,7 +154,7 @@ class RpcHandler final : public Handler, private Rpc {
     }
   }
 
-  void Finish(wire::Message reply) override {
+  void Finish(codec::Message reply) override {
     assert(!writing_);
     MarkFinished();
     StartWriteClock(reply.size());
@@ -190,7 +190,7 @@ class RpcHandler final : public Handler, private Rpc {
     next_authorization_ = now + std::chrono::seconds(1);
     if (finished_.load() || method_->caller == Caller::kStranger)
       return absl::OkStatus();
-    return source_.context.gate.Authorize(rpc_);
+    return source_.context.authenticator.Authorize(rpc_);
   }
 
   void Fail(const absl::Status& error) {

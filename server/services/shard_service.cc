@@ -4,11 +4,11 @@
 #include <optional>
 #include <utility>
 
-#include "client/wire/convert.h"
-#include "client/wire/shard_codec.h"
 #include "core/base/status.h"
-#include "server/services/call_queue.h"
+#include "net/codec/description_codec.h"
+#include "net/codec/shard_codec.h"
 #include "server/services/responder.h"
+#include "server/shard/call_queue.h"
 
 namespace rowcall {
 namespace {
@@ -83,12 +83,12 @@ class Exchange final : public Responder {
     if (!batch.ok()) return OnError(batch.status());
     if (protocol_ == 0) {
       const uint32_t offered = batch->fields.protocol();
-      if (offered < wire::kOldestProtocol) {
+      if (offered < codec::kOldestProtocol) {
         return OnError(FailedPrecondition(
             "the router speaks protocol {}, and this server {} to {}", offered,
-            wire::kOldestProtocol, wire::kProtocol));
+            codec::kOldestProtocol, codec::kProtocol));
       }
-      protocol_ = std::min(offered, wire::kProtocol);
+      protocol_ = std::min(offered, codec::kProtocol);
     }
     owes_pong_ |= batch->fields.ping();
     calls_.Add(*std::move(batch));
@@ -118,10 +118,10 @@ class Exchange final : public Responder {
       header_.set_protocol(protocol_);
       header_.set_max_request_bytes(context_.options.max_request_bytes);
     }
-    if (report != reported_) *header_.mutable_report() = wire::Encode(*report);
+    if (report != reported_) *header_.mutable_report() = codec::Encode(*report);
     reported_ = std::move(report);
     header_.set_pong(std::exchange(owes_pong_, false));
-    wire::Message response = calls_.Respond(header_);
+    codec::Message response = calls_.Respond(header_);
     // A cleared message keeps its memory, which is only worth it for a little.
     if (header_.GetCachedSize() > 4096) {
       v1::ResponseHeader().Swap(&header_);

@@ -24,21 +24,21 @@ LoadJob::Result Failed(Kind kind, const absl::Status& status) {
   return {.outcome = {kind, std::string(Message(status))}};
 }
 
-absl::StatusOr<std::unique_ptr<LoadPlan>> Plan(const LoadJob::Options& options,
-                                               const Holdings& holdings) {
+absl::StatusOr<std::unique_ptr<LoadPlan>> Plan(
+    const LoadJob::Options& options, const ResidentVersions& resident) {
   RETURN_IF_ERROR(
       CheckRepositoryId(options.path.repository, options.repository_id));
   return LoadPlan::Create(options.path, options.version, options.placement,
-                          holdings.VersionsOf(options.path.model));
+                          resident.VersionsOf(options.path.model));
 }
 
-LoadJob::Result Load(const LoadJob::Options& options, Holdings& holdings,
-                     const std::stop_token& stop) {
-  const auto plan = Plan(options, holdings);
+LoadJob::Result Load(const LoadJob::Options& options,
+                     ResidentVersions& resident, const std::stop_token& stop) {
+  const auto plan = Plan(options, resident);
   if (!plan.ok()) return Failed(Kind::kFailed, plan.status());
 
   const int64_t bytes = (*plan)->extra_bytes();
-  if (const absl::Status room = holdings.Reserve(options.path.model, bytes);
+  if (const absl::Status room = resident.Reserve(options.path.model, bytes);
       !room.ok()) {
     return Failed(absl::IsUnavailable(room) ? Kind::kCrowded : Kind::kFailed,
                   room);
@@ -46,7 +46,7 @@ LoadJob::Result Load(const LoadJob::Options& options, Holdings& holdings,
   if (options.background && bytes >= kLargeLoadBytes) YieldToLookups();
   auto loaded = (*plan)->Load(options.threads, stop);
   if (loaded.ok()) return {.version = *std::move(loaded), .bytes = bytes};
-  holdings.CancelReservation(options.path.model);
+  resident.CancelReservation(options.path.model);
   return Failed(
       absl::IsCancelled(loaded.status()) ? Kind::kCancelled : Kind::kFailed,
       loaded.status());
@@ -54,12 +54,12 @@ LoadJob::Result Load(const LoadJob::Options& options, Holdings& holdings,
 
 }  // namespace
 
-LoadJob::LoadJob(Options options, std::shared_ptr<Holdings> holdings,
+LoadJob::LoadJob(Options options, std::shared_ptr<ResidentVersions> resident,
                  std::shared_ptr<Doorbell> bell)
-    : thread_([options = std::move(options), holdings = std::move(holdings),
+    : thread_([options = std::move(options), resident = std::move(resident),
                bell = std::move(bell), promise = std::move(promise_)](
                   const std::stop_token& stop) mutable {
-        promise.set_value(Load(options, *holdings, stop));
+        promise.set_value(Load(options, *resident, stop));
         bell->Ring();
       }) {}
 

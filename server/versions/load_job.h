@@ -11,8 +11,8 @@
 #include "core/repository/repository.h"
 #include "server/versions/doorbell.h"
 #include "server/versions/file_thread.h"
-#include "server/versions/holdings.h"
 #include "server/versions/policy.h"
+#include "server/versions/resident_versions.h"
 
 namespace rowcall {
 
@@ -36,7 +36,7 @@ class LoadJob {
   };
 
   // Rings `bell` when done.
-  LoadJob(Options options, std::shared_ptr<Holdings> holdings,
+  LoadJob(Options options, std::shared_ptr<ResidentVersions> resident,
           std::shared_ptr<Doorbell> bell);
 
   void Cancel() { thread_.RequestStop(); }

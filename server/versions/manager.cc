@@ -13,10 +13,10 @@
 #include "core/base/text.h"
 #include "server/resources.h"
 #include "server/versions/doorbell.h"
-#include "server/versions/holdings.h"
 #include "server/versions/load_job.h"
 #include "server/versions/policy.h"
 #include "server/versions/poller.h"
+#include "server/versions/resident_versions.h"
 #include "spdlog/spdlog.h"
 
 namespace rowcall {
@@ -47,8 +47,8 @@ class Manager final : public VersionManager {
         poll_interval_(absl::ToChronoNanoseconds(options.poll_interval)),
         grace_period_(absl::ToChronoNanoseconds(options.grace_period)),
         catalog_(catalog),
-        holdings_(std::make_shared<Holdings>(options.memory_limit,
-                                             std::move(memory))) {}
+        resident_(std::make_shared<ResidentVersions>(options.memory_limit,
+                                                     std::move(memory))) {}
 
   ~Manager() override { Stop(); }
 
@@ -126,7 +126,7 @@ class Manager final : public VersionManager {
         break;
       case policy::Action::Kind::kFree:
         spdlog::debug("model {}: freeing version {}", Quote(model), version);
-        holdings_->Remove(model, version);
+        resident_->Remove(model, version);
         poller_->Release(std::move(pins_.extract({model, version}).mapped()));
         break;
     }
@@ -149,7 +149,7 @@ class Manager final : public VersionManager {
             .placement = placement_,
             .threads = std::max(cpus / static_cast<int>(jobs_.size() + 1), 1),
             .background = background},
-        holdings_, bell_);
+        resident_, bell_);
   }
 
   void CollectLoads() {
@@ -181,7 +181,7 @@ class Manager final : public VersionManager {
           FormatBytes(result.bytes),
           std::chrono::duration<double>(now - model.loading_since).count());
       pins_[{name, version}] = std::move(result.version.pin);
-      holdings_->Add(std::move(result.version));
+      resident_->Add(std::move(result.version));
     } else if (result.outcome.kind != Kind::kCancelled) {
       const policy::Failure& failure = model.failures.at(version);
       if (failure.refused &&
@@ -232,7 +232,7 @@ class Manager final : public VersionManager {
     Catalog::Contents contents{.repository_id = repository_id_,
                                .ready = state_.ready,
                                .models = policy::Describe(state_),
-                               .snapshots = holdings_->Snapshots()};
+                               .snapshots = resident_->Snapshots()};
     if (contents.repository_id == published_.repository_id &&
         contents.ready == published_.ready &&
         contents.snapshots == published_.snapshots &&
@@ -254,10 +254,10 @@ class Manager final : public VersionManager {
 
   void KeepTidy(const std::stop_token& stop) {
     while (!stop.stop_requested()) {
-      const Holdings::Tidied tidied = holdings_->Tidy();
+      const ResidentVersions::Tidied tidied = resident_->Tidy();
       if (tidied.replaced) bell_->Ring();
       if (!tidied.problem.ok()) {
-        spdlog::warn("cannot fold a delta yet: {}", Message(tidied.problem));
+        spdlog::warn("cannot absorb a delta yet: {}", Message(tidied.problem));
         tidy_bell_.Wait(stop, Clock::now() + kHungPoll);
       } else if (tidied.unfinished) {
         tidy_bell_.Wait(stop, Clock::now() + kReaderPause);
@@ -273,7 +273,7 @@ class Manager final : public VersionManager {
   const Clock::duration grace_period_;
   const int cpus_ = WithinCgroups(MachineResources()).cpus;
   Catalog& catalog_;
-  const std::shared_ptr<Holdings> holdings_;
+  const std::shared_ptr<ResidentVersions> resident_;
   const std::shared_ptr<Doorbell> bell_ = std::make_shared<Doorbell>();
   Doorbell tidy_bell_;
 

@@ -42,9 +42,9 @@ absl::Status Measure(benchmark::State& state,
     traffic.Fill(number++, request.queries);
     ASSIGN_OR_RETURN(Plan plan, Plan::Create(request, model, options));
     Piece rest = answers;
-    for (Plan::Part& part : plan.parts()) {
-      part.answer.pieces = {rest.first(part.answer_bytes)};
-      rest = rest.subspan(part.answer_bytes);
+    for (ShardCall& call : plan.calls()) {
+      call.answer.pieces = {rest.first(call.answer_bytes)};
+      rest = rest.subspan(call.answer_bytes);
     }
     RETURN_IF_ERROR(plan.Merge().status());
     bytes += answers.size() - rest.size();

@@ -148,7 +148,7 @@ def test_deltas_and_compaction_need_no_second_copy(lab, repository):
     publish(lab, 5, *wait, table="other")
     assert read(server) == (5, 3)
     assert read(server, "other") == (5, 5)
-    await_status(server, lambda m: m.tables[-1].bytes == 16 * MIB, "the delta to be folded")
+    await_status(server, lambda m: m.tables[-1].bytes == 16 * MIB, "the delta to be absorbed")
     assert read(server) == (5, 3)
 
 

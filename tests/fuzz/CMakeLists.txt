@@ -21,5 +21,5 @@ foreach(name csv_fuzz key_lines_fuzz table_file_fuzz)
   target_link_libraries(${name} PRIVATE spdlog::spdlog)
 endforeach()
 
-target_link_libraries(lookup_request_fuzz PRIVATE rowcall_server rowcall_services)
-target_link_libraries(shard_exchange_fuzz PRIVATE rowcall_server rowcall_services)
+target_link_libraries(lookup_request_fuzz PRIVATE rowcall_server rowcall_messages)
+target_link_libraries(shard_exchange_fuzz PRIVATE rowcall_server rowcall_messages)

@@ -5,11 +5,11 @@
 #include <memory>
 #include <vector>
 
-#include "client/wire/shard_codec.h"
 #include "core/base/status.h"
-#include "core/lookup/execution.h"
+#include "core/execute/execution.h"
+#include "core/execute/shard_query.h"
 #include "core/lookup/plan.h"
-#include "core/lookup/shard_query.h"
+#include "net/codec/shard_codec.h"
 
 namespace rowcall {
 
@@ -18,7 +18,7 @@ namespace rowcall {
 inline absl::StatusOr<Answer> AnswerCall(const v1::Call& message,
                                          const Snapshot& snapshot,
                                          const Limits& limits) {
-  ASSIGN_OR_RETURN(const wire::DecodedCall call, wire::Decode(message));
+  ASSIGN_OR_RETURN(const codec::DecodedCall call, codec::Decode(message));
   RETURN_IF_ERROR(CheckShardQueries(call.queries, *snapshot.model, limits));
   Answer answer;
   for (const ShardQuery& query : call.queries) {

@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "core/formats/key_lines.h"
+#include "core/formats/text/key_lines.h"
 #include "spdlog/spdlog.h"
 #include "tests/fuzz/reader_fuzzing.h"
 

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "client/wire/public_codec.h"
-#include "core/lookup/local_engine.h"
+#include "core/engine/local_engine.h"
+#include "net/codec/lookup_server_codec.h"
 #include "server/services/inbound.h"
 #include "tests/fuzz/answer_call.h"
 #include "tests/fuzz/mutate_message.h"
@@ -34,23 +34,23 @@ struct Cluster {
                                              {.layout = layout,
                                               .limits = kSmallLimits,
                                               .remote = true}));
-    for (Plan::Part& part : plan.parts()) {
-      if (part.shard == down) {
-        part.status = Unavailable("shard {} is down", down);
+    for (ShardCall& call : plan.calls()) {
+      if (call.shard == down) {
+        call.status = Unavailable("shard {} is down", down);
         continue;
       }
-      if (part.shard == 0) {
-        plan.AnswerLocally(part, *shards[0]);
+      if (call.shard == 0) {
+        plan.AnswerLocally(call, *shards[0]);
         continue;
       }
-      v1::Call call;
-      for (const ShardQuery& query : part.queries) {
-        wire::Encode(query, *call.add_queries());
+      v1::Call message;
+      for (const ShardQuery& query : call.queries) {
+        codec::Encode(query, *message.add_queries());
       }
-      auto answer = AnswerCall(call, *shards[part.shard], {});
+      auto answer = AnswerCall(message, *shards[call.shard], {});
       Require(answer.ok(), "a shard answers what a router asks: " +
                                answer.status().ToString());
-      part.answer = *std::move(answer);
+      call.answer = *std::move(answer);
     }
     return plan.Merge();
   }
@@ -92,7 +92,7 @@ void RequireEncodes(const Reply& reply, bool readable) {
   MemoryBudget budget;
   MemoryAccount account(budget);
   Reservation memory(account);
-  auto message = wire::Encode(reply, readable, kSmallLimits, memory);
+  auto message = codec::Encode(reply, readable, kSmallLimits, memory);
   if (!message.ok()) return Require(readable, "a reply within limits encodes");
   grpc::ByteBuffer buffer = std::move(*message).Release();
   grpc::Slice bytes;
@@ -144,7 +144,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   v1::LookupRequest message;
   if (!ParseAsAServerDoes(data, size, message)) return 0;
   RequireMeasured(message, data, size);
-  const auto decoded = wire::Decode(message);
+  const auto decoded = codec::Decode(message);
   if (!decoded.ok()) return 0;
   const Request& request = decoded->request;
   const auto expected = engine->Lookup(request);

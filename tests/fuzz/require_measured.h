@@ -7,8 +7,8 @@
 #include <span>
 #include <utility>
 
-#include "client/wire/fields.h"
 #include "google/protobuf/message.h"
+#include "net/codec/fields.h"
 #include "tests/fuzz/small_cluster.h"
 
 namespace rowcall {
@@ -18,8 +18,8 @@ namespace rowcall {
 inline void RequireMeasured(const google::protobuf::Message& type,
                             const uint8_t* data, size_t size) {
   const std::unique_ptr<google::protobuf::Message> message(type.New());
-  const auto footprint = wire::Measure(std::as_bytes(std::span(data, size)),
-                                       *type.GetDescriptor());
+  const auto footprint = codec::Measure(std::as_bytes(std::span(data, size)),
+                                        *type.GetDescriptor());
   Require(footprint && message->ParseFromArray(data, size) &&
               std::cmp_less_equal(message->SpaceUsedLong(), footprint->bytes),
           "a message takes no more memory than was measured");

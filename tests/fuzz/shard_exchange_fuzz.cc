@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/services/call_queue.h"
+#include "server/shard/call_queue.h"
 #include "tests/fuzz/answer_call.h"
 #include "tests/fuzz/mutate_message.h"
 #include "tests/fuzz/require_measured.h"
@@ -22,7 +22,7 @@ namespace {
 
 constexpr Limits kLimits = {.max_ids = 200, .max_reply_bytes = 600'000};
 
-class NoObserver : public FrontendObserver {
+class NoObserver : public ServiceObserver {
   void OnLookup(const Request&, const absl::StatusOr<Reply>&,
                 std::chrono::nanoseconds) override {}
   void OnShardCall(absl::StatusCode, std::chrono::nanoseconds) override {}
@@ -61,8 +61,8 @@ std::map<uint64_t, Outcome> Drain(CallQueue& queue) {
   while (!queue.empty()) {
     v1::ResponseHeader header;
     grpc::ByteBuffer buffer = queue.Respond(header).Release();
-    const auto received = wire::Received::From(buffer);
-    auto payload = wire::DecodeResponse(received.pieces, header);
+    const auto received = codec::Received::From(buffer);
+    auto payload = codec::DecodeResponse(received.pieces, header);
     Require(payload.ok(), "a router can read the response");
     for (const v1::Chunk& chunk : header.chunks()) {
       Outcome& outcome = outcomes[chunk.id()];

@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "core/kernels/kernels.h"
+#include "core/storage/table_info.h"
 #include "core/table/snapshot.h"
-#include "core/table/table_info.h"
 
 namespace rowcall {
 

@@ -1,4 +1,4 @@
-#include "core/formats/word_vectors.h"
+#include "core/formats/text/word_vectors.h"
 #include "tests/fuzz/reader_fuzzing.h"
 
 namespace rowcall {

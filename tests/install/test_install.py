@@ -8,7 +8,7 @@ import pytest
 from harness import BIN, ROOT, run
 
 BUILD = BIN.parent
-EXAMPLES = ROOT / "client/examples"
+EXAMPLES = ROOT / "examples"
 ITEMS = np.arange(24, dtype=np.float32).reshape(8, 3)
 # The mean of rows 0, 1 and 5 is [6, 7, 8].
 RANKING = "version 1\nitem 3 scores 212\nitem 4 scores 275\nitem 7 scores 464\n"

@@ -8,20 +8,11 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "rowcall/credentials.h"
 #include "rowcall/description.h"
 #include "rowcall/lookup.h"
 
 namespace rowcall {
-
-// How a caller proves itself and checks servers. Files are read again when
-// they change.
-struct Credentials {
-  std::string tls_ca_file;    // Turns TLS on.
-  std::string tls_cert_file;  // With `tls_key_file`, for mutual TLS.
-  std::string tls_key_file;
-  std::string tls_server_name;  // To expect in place of a target's host.
-  std::string token_file;       // Its first token is sent as a bearer token.
-};
 
 // Fans lookups out to the shards that they need and merges the answers.
 // Destroying it cancels the calls that are still running.

@@ -9,8 +9,8 @@
 
 #include "core/base/status.h"
 #include "core/kernels/kernels.h"
+#include "core/storage/table_info.h"
 #include "core/table/shard_builder.h"
-#include "core/table/table_info.h"
 
 namespace rowcall {
 namespace {

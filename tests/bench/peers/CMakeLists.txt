@@ -8,6 +8,5 @@ add_library(plain_service STATIC plain.pb.cc plain.grpc.pb.cc)
 target_include_directories(plain_service SYSTEM PUBLIC ${out})
 target_link_libraries(plain_service PUBLIC gRPC::grpc++ protobuf::libprotobuf)
 
-rowcall_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
-rowcall_program(peers SOURCES main.cc ${sources} LIBRARIES rowcall_loadtest plain_service)
+rowcall_program(peers SOURCES main.cc FOLDERS . LIBRARIES rowcall_loadtest plain_service)
 set_target_properties(peers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -4,13 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "client/flags/program.h"
 #include "client/loadtest/workload_file.h"
 #include "core/base/status.h"
 #include "core/formats/source.h"
 #include "core/formats/synthetic.h"
-#include "core/table/table_info.h"
+#include "core/storage/table_info.h"
 #include "core/tensor/pages.h"
+#include "flags/program.h"
 #include "tests/bench/peers/servers.h"
 #include "tests/bench/peers/stores.h"
 #include "tests/bench/peers/timed_loop.h"
@@ -142,7 +142,7 @@ absl::Status Run(flags::CommandLine& line) {
   // A gRPC stub's caller reads the reply where it is.
   trial.use_out = options.kind != Kind::kPublic && options.kind != Kind::kPlain;
   loadtest::Traffic::Options drawing{.ids_to_draw = 1 << 22};
-  loadtest::TrueTables tables;
+  loadtest::ExpectedTables tables;
   for (size_t i = 0; i < model.tables.size(); ++i) {
     const TableInfo& table = model.tables[i];
     drawing.keys[table.name] = keys;

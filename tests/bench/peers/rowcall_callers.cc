@@ -2,7 +2,7 @@
 #include <mutex>
 #include <string>
 
-#include "client/public_client/public_client.h"
+#include "client/grpc_client/grpc_client.h"
 #include "core/base/status.h"
 #include "rowcall/router.h"
 #include "tests/bench/peers/caller.h"
@@ -74,7 +74,7 @@ absl::StatusOr<Caller> RouterCaller(const std::vector<int>& ports,
 }
 
 absl::StatusOr<Caller> PublicCaller(int port) {
-  ASSIGN_OR_RETURN(auto client, PublicClient::Create({{Address(port)}}));
+  ASSIGN_OR_RETURN(auto client, GrpcClient::Create({{Address(port)}}));
   return CallerOf(std::move(client));
 }
 

@@ -14,7 +14,7 @@
 #include "core/base/text.h"
 #include "core/formats/synthetic.h"
 #include "core/kernels/kernels.h"
-#include "core/table/table_info.h"
+#include "core/storage/table_info.h"
 #include "tests/bench/peers/sockets.h"
 
 namespace rowcall::bench {

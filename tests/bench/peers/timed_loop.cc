@@ -8,9 +8,9 @@
 #include <mutex>
 #include <thread>
 
-#include "client/loadtest/reference.h"
+#include "client/loadtest/check_reply.h"
 #include "core/base/status.h"
-#include "core/table/table_info.h"
+#include "core/storage/table_info.h"
 
 namespace rowcall::bench {
 namespace {
@@ -32,7 +32,7 @@ double CpuSeconds(const std::vector<int>& pids) {
 class TimedLoop : public Loop {
  public:
   TimedLoop(const Trial& trial, const loadtest::Traffic& traffic,
-            const loadtest::TrueTables& tables)
+            const loadtest::ExpectedTables& tables)
       : trial_(trial), traffic_(traffic), tables_(tables) {}
 
   absl::StatusOr<std::string> Run(const Caller& caller) {
@@ -156,7 +156,7 @@ class TimedLoop : public Loop {
 
   const Trial& trial_;
   const loadtest::Traffic& traffic_;
-  const loadtest::TrueTables& tables_;
+  const loadtest::ExpectedTables& tables_;
   Clock::time_point origin_;
   std::atomic<Phase> phase_ = Phase::kWarmingUp;
   std::atomic<int64_t> next_ = 0;
@@ -171,7 +171,7 @@ class TimedLoop : public Loop {
 
 absl::StatusOr<std::string> RunTrial(const Trial& trial, const Caller& caller,
                                      const loadtest::Traffic& traffic,
-                                     const loadtest::TrueTables& tables) {
+                                     const loadtest::ExpectedTables& tables) {
   return TimedLoop(trial, traffic, tables).Run(caller);
 }
 

@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/loadtest/expected_rows.h"
 #include "client/loadtest/traffic.h"
-#include "client/loadtest/truth.h"
 #include "tests/bench/peers/caller.h"
 
 namespace rowcall::bench {
@@ -27,7 +27,7 @@ struct Trial {
 // Runs the trial and returns its figures as one line of JSON.
 absl::StatusOr<std::string> RunTrial(const Trial& trial, const Caller& caller,
                                      const loadtest::Traffic& traffic,
-                                     const loadtest::TrueTables& tables);
+                                     const loadtest::ExpectedTables& tables);
 
 }  // namespace rowcall::bench
 

@@ -1,12 +1,12 @@
-#include "client/flags/command_line.h"
+#include "flags/command_line.h"
 
 #include <unistd.h>
 
 #include <cstdlib>
 #include <fstream>
 
-#include "client/flags/program.h"
-#include "client/flags/shared_flags.h"
+#include "flags/program.h"
+#include "flags/shared_flags.h"
 #include "gtest/gtest.h"
 #include "tests/unit/status_matchers.h"
 

@@ -13,7 +13,7 @@
 #include "core/formats/npy.h"
 #include "core/formats/safetensors.h"
 #include "core/formats/synthetic.h"
-#include "core/table/table_info.h"
+#include "core/storage/table_info.h"
 #include "fmt/core.h"
 #include "gmock/gmock.h"
 #include "tests/unit/formats/files.h"
@@ -59,7 +59,7 @@ void WriteZip(const char* path,
   ASSERT_EQ(zip_close(archive), 0);
 }
 
-std::string Parse(std::string_view bytes, const TableFlags& flags = {}) {
+std::string ParseBinary(std::string_view bytes, const TableFlags& flags = {}) {
   WriteFile("data", bytes);
   return Show(Read("data", flags));
 }
@@ -74,7 +74,7 @@ TEST_F(BinaryTest, ReadsEveryLayoutOfNpy) {
         Npy(">f4", "2, 3", big_endian_columns, true),
         Must(MakeNpyHeader(DType::kFloat32, {2, 1, 3})) + rows,
         Gzip(Npy("<f4", "2, 3", rows))}) {
-    EXPECT_EQ(Parse(file), "1 2 3 | 4 5 6");
+    EXPECT_EQ(ParseBinary(file), "1 2 3 | 4 5 6");
   }
 }
 
@@ -84,22 +84,23 @@ TEST_F(BinaryTest, RefusesBrokenNpy) {
     WriteFile("cut.npy", file.substr(0, size));
     EXPECT_THAT(Read("cut.npy"), Fails(kDataLoss, "truncated")) << size;
   }
-  EXPECT_THAT(Parse(Npy("|O", "1,", "")), HasSubstr("pickled"));
-  EXPECT_THAT(Parse(Npy("<c8", "1,", "12345678")),
+  EXPECT_THAT(ParseBinary(Npy("|O", "1,", "")), HasSubstr("pickled"));
+  EXPECT_THAT(ParseBinary(Npy("<c8", "1,", "12345678")),
               HasSubstr("\"<c8\" is not supported"));
-  EXPECT_THAT(Parse(Npy("<u4", "1,", "1234")), HasSubstr("uint32 values"));
-  EXPECT_THAT(Parse(Npy("<f4", "x", "")), HasSubstr("malformed"));
-  EXPECT_THAT(Parse(Npy("<f4", "-1,", "")), HasSubstr("negative"));
-  EXPECT_THAT(Parse(Npy("<f4", "4611686018427387904,", "")),
+  EXPECT_THAT(ParseBinary(Npy("<u4", "1,", "1234")),
+              HasSubstr("uint32 values"));
+  EXPECT_THAT(ParseBinary(Npy("<f4", "x", "")), HasSubstr("malformed"));
+  EXPECT_THAT(ParseBinary(Npy("<f4", "-1,", "")), HasSubstr("negative"));
+  EXPECT_THAT(ParseBinary(Npy("<f4", "4611686018427387904,", "")),
               HasSubstr("too large"));
-  EXPECT_THAT(Parse(Npy("<f4", "1,", "1234", false, 4)),
+  EXPECT_THAT(ParseBinary(Npy("<f4", "1,", "1234", false, 4)),
               HasSubstr("version is 4"));
 }
 
 TEST_F(BinaryTest, TakesKeysFromArraysOfIntegersOrStrings) {
   const auto with = [](const std::string& keys) {
     WriteFile("keys", keys);
-    return Parse(Column({1, 2}), {.keys = {"t=keys"}});
+    return ParseBinary(Column({1, 2}), {.keys = {"t=keys"}});
   };
   EXPECT_EQ(with(Npy("<u8", "2,", Bytes<uint64_t>({~uint64_t{0}, 5}))),
             "-1: 1 | 5: 2");
@@ -132,9 +133,10 @@ TEST_F(BinaryTest, ReadsOneArrayOfAnArchive) {
            ZIP_CM_STORE);
   EXPECT_EQ(Show(Read("stored")), "2.5");
   std::string bytes(AsText(Must(Tensor::MapFile("stored"))));
-  EXPECT_THAT(Parse(bytes.substr(0, bytes.size() - 9)), HasSubstr("truncated"));
+  EXPECT_THAT(ParseBinary(bytes.substr(0, bytes.size() - 9)),
+              HasSubstr("truncated"));
   bytes[bytes.find(Bytes<float>({2.5}))] ^= 1;
-  EXPECT_THAT(Parse(bytes), HasSubstr("array \"t\": it is damaged"));
+  EXPECT_THAT(ParseBinary(bytes), HasSubstr("array \"t\": it is damaged"));
 }
 
 TEST_F(BinaryTest, ReadsSafetensorsAtAnyAlignmentAndThroughAnIndex) {
@@ -160,7 +162,7 @@ TEST_F(BinaryTest, ReadsSafetensorsAtAnyAlignmentAndThroughAnIndex) {
 
 TEST_F(BinaryTest, RefusesBrokenSafetensors) {
   const auto with = [](std::string_view entry) {
-    return Parse(Safetensors(
+    return ParseBinary(Safetensors(
         fmt::format(R"({{"w":{{"dtype":"F32",{}}}}})", entry), "1234"));
   };
   EXPECT_THAT(with(R"("shape":[2],"data_offsets":[0,8])"),
@@ -172,7 +174,7 @@ TEST_F(BinaryTest, RefusesBrokenSafetensors) {
   EXPECT_THAT(with(R"("shape":[1],"data_offsets":[4,0])"),
               HasSubstr("malformed"));
   EXPECT_THAT(with("?"), HasSubstr("not a JSON object"));
-  EXPECT_THAT(Parse(Safetensors("{  }", "").substr(0, 10)),
+  EXPECT_THAT(ParseBinary(Safetensors("{  }", "").substr(0, 10)),
               HasSubstr("truncated"));
 }
 
@@ -195,7 +197,7 @@ TEST_F(BinaryTest, WritesSafetensorsWhoseMetadataGivesTheKeys) {
   EXPECT_THAT(writer.Finish(), IsOk());
   EXPECT_THAT(writer.Write(std::as_bytes(std::span(data))),
               Fails(kInternal, "room for 0"));
-  EXPECT_EQ(Parse(file), R"("a": 1 | "bc": 2)");
+  EXPECT_EQ(ParseBinary(file), R"("a": 1 | "bc": 2)");
 }
 
 TEST_F(BinaryTest, FileIsTheLongestPrefixThatNamesOne) {
@@ -234,15 +236,19 @@ TEST_F(BinaryTest, PackedRowsCountValuesRatherThanBytes) {
 
 TEST_F(BinaryTest, RefusesMalformedFlags) {
   const std::string file = Column({1});
-  EXPECT_THAT(Parse(file, {.tables = {"x.npy"}}),
+  EXPECT_THAT(ParseBinary(file, {.tables = {"x.npy"}}),
               HasSubstr("--table takes NAME="));
-  EXPECT_THAT(Parse(file, {.tables = {"t=x"}}), HasSubstr("twice for \"t\""));
-  EXPECT_THAT(Parse(file, {.keys = {"u=x"}}), HasSubstr("no --table does"));
-  EXPECT_THAT(Parse(file, {.packed = {"t=none"}}), HasSubstr("NAME=q8|q4"));
-  EXPECT_THAT(Parse(file, {.header_lines = {"t=-1"}}), HasSubstr("NAME=COUNT"));
-  EXPECT_THAT(Parse(file, {.header_lines = {"t=1"}}),
+  EXPECT_THAT(ParseBinary(file, {.tables = {"t=x"}}),
+              HasSubstr("twice for \"t\""));
+  EXPECT_THAT(ParseBinary(file, {.keys = {"u=x"}}),
+              HasSubstr("no --table does"));
+  EXPECT_THAT(ParseBinary(file, {.packed = {"t=none"}}),
+              HasSubstr("NAME=q8|q4"));
+  EXPECT_THAT(ParseBinary(file, {.header_lines = {"t=-1"}}),
+              HasSubstr("NAME=COUNT"));
+  EXPECT_THAT(ParseBinary(file, {.header_lines = {"t=1"}}),
               HasSubstr("it is not text"));
-  EXPECT_THAT(Parse(file, {.key_types = {"t=string"}}),
+  EXPECT_THAT(ParseBinary(file, {.key_types = {"t=string"}}),
               HasSubstr("written as text"));
 }
 
@@ -258,7 +264,7 @@ TEST_F(BinaryTest, SaysHowToConvertFrameworkFiles) {
                 HasSubstr(fmt::format(
                     "python -m rowcall convert \"{}\" OUT.safetensors", file)));
   }
-  EXPECT_THAT(Parse("version https://git-lfs.github.com/spec/v1\n"),
+  EXPECT_THAT(ParseBinary("version https://git-lfs.github.com/spec/v1\n"),
               HasSubstr("git lfs pull"));
 }
 

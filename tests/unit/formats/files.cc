@@ -7,7 +7,7 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/table/table_info.h"
+#include "core/storage/table_info.h"
 
 namespace rowcall {
 

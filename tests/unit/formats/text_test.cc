@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "core/formats/lines.h"
 #include "core/formats/location.h"
+#include "core/formats/text/lines.h"
 #include "core/tensor/mapped_file.h"
 #include "fmt/core.h"
 #include "gmock/gmock.h"

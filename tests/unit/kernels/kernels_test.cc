@@ -14,7 +14,7 @@
 #include <random>
 #include <vector>
 
-#include "core/kernels/reference.h"
+#include "core/kernels/portable.h"
 #include "core/kernels/scalar.h"
 #include "fmt/format.h"
 #include "gtest/gtest.h"
@@ -23,8 +23,6 @@
 namespace rowcall::kernels {
 namespace {
 
-constexpr float kInf = std::numeric_limits<float>::infinity();
-constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 constexpr size_t kRows = 6;
 constexpr uint32_t kLengths[] = {0, 3, 1, 0, 0, 70, 2, 1, 0};
 constexpr size_t kIds = 77;
@@ -75,8 +73,8 @@ class Table {
       if (special && random() % 3 == 0) value = kSpecial[random() % 7];
     }
     const auto source = reinterpret_cast<RowAddress>(values.data());
-    reference::Convert({{&source, 1}, RowSlice::Whole({.width = format.width})},
-                       format.dtype, row);
+    portable::Convert({{&source, 1}, RowSlice::Whole({.width = format.width})},
+                      format.dtype, row);
   }
 
   size_t Size() const { return (2 * kRows + 1) * page_; }
@@ -201,7 +199,7 @@ TEST_P(KernelsTest, Gather) {
     Output got(DType::kUInt8, kIds * rows.slice.Gathered().format.bytes());
     Output expected = got;
     Gather(rows.addresses, rows.slice, got.data());
-    reference::Gather(rows.addresses, rows.slice, expected.data());
+    portable::Gather(rows.addresses, rows.slice, expected.data());
     EXPECT_TRUE(got == expected);
   });
 }
@@ -214,7 +212,7 @@ TEST_P(KernelsTest, Convert) {
       Output got(dtype, rows.addresses.size() * rows.slice.width());
       Output expected = got;
       Convert(rows, dtype, got.data());
-      reference::Convert(rows, dtype, expected.data());
+      portable::Convert(rows, dtype, expected.data());
       EXPECT_TRUE(got.Matches(expected, 0)) << "to " << Name(dtype);
     }
   });
@@ -229,7 +227,7 @@ TEST_P(KernelsTest, Sum) {
       Output expected = got;
       const std::span<const float> used(weights.data(), count);
       Pool(rows, Reduction::kSum, kLengths, used, got.data());
-      reference::Pool(rows, Reduction::kSum, kLengths, used, expected.data());
+      portable::Pool(rows, Reduction::kSum, kLengths, used, expected.data());
       EXPECT_TRUE(got.Matches(expected, rows.clip.max_norm == 0 ? 0 : 1e-5))
           << count << " weights";
     }
@@ -250,7 +248,7 @@ TEST_P(KernelsTest, SumOfManyWideRows) {
   Output got(DType::kFloat32, lengths.size() * format.width);
   Output expected = got;
   Pool(rows, Reduction::kSum, lengths, weights, got.data());
-  reference::Pool(rows, Reduction::kSum, lengths, weights, expected.data());
+  portable::Pool(rows, Reduction::kSum, lengths, weights, expected.data());
   EXPECT_TRUE(got.Matches(expected, 0));
 }
 
@@ -260,7 +258,7 @@ TEST_P(KernelsTest, Max) {
                std::size(kLengths) * rows.slice.width());
     Output expected = got;
     Pool(rows, Reduction::kMax, kLengths, {}, got.data());
-    reference::Pool(rows, Reduction::kMax, kLengths, {}, expected.data());
+    portable::Pool(rows, Reduction::kMax, kLengths, {}, expected.data());
     EXPECT_TRUE(got == expected);
   });
 }
@@ -274,7 +272,7 @@ TEST_P(KernelsTest, Score) {
       Output got(rows.slice.format.accumulator(), kIds);
       Output expected = got;
       Score(rows, cosine, kLengths, vectors, got.data());
-      reference::Score(rows, cosine, kLengths, vectors, expected.data());
+      portable::Score(rows, cosine, kLengths, vectors, expected.data());
       EXPECT_TRUE(got.Matches(expected, 1e-5)) << "cosine: " << cosine;
     }
   });
@@ -290,7 +288,7 @@ TEST_P(KernelsTest, Combine) {
         for (const RowAddress row : table.addresses().first(10)) {
           if (row == nullptr) continue;
           Combine(reduction, dtype, row, count, got.data());
-          reference::Combine(reduction, dtype, row, count, expected.data());
+          portable::Combine(reduction, dtype, row, count, expected.data());
           ASSERT_TRUE(got.Matches(expected, 0)) << count << " " << Name(dtype);
         }
       }

@@ -2,6 +2,7 @@
 #define ROWCALL_TESTS_UNIT_KERNELS_ON_EACH_TARGET_H_
 
 #include <cstdint>
+#include <limits>
 #include <string>
 
 #include "core/kernels/targets.h"
@@ -9,6 +10,9 @@
 #include "hwy/targets.h"
 
 namespace rowcall::kernels {
+
+inline constexpr float kInf = std::numeric_limits<float>::infinity();
+inline constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
 // A fixture that makes the kernels dispatch to one instruction set.
 class OnEachTarget : public testing::TestWithParam<int64_t> {

@@ -15,8 +15,6 @@
 namespace rowcall::kernels {
 namespace {
 
-constexpr float kInf = std::numeric_limits<float>::infinity();
-constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 using Row = std::array<float, 4>;
 
 template <typename Array>

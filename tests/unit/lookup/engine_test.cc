@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/lookup/local_engine.h"
+#include "core/engine/local_engine.h"
 #include "gtest/gtest.h"
 #include "tests/unit/tables.h"
 

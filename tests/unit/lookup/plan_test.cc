@@ -8,8 +8,8 @@
 #include <random>
 
 #include "core/base/reason.h"
-#include "core/lookup/cost.h"
-#include "core/lookup/execution.h"
+#include "core/execute/cost.h"
+#include "core/execute/execution.h"
 #include "gtest/gtest.h"
 #include "tests/unit/tables.h"
 
@@ -31,12 +31,12 @@ Shards Load(const std::map<std::string, TableData>& tables,
 
 // Answers as a server does, a little at a time, and cuts the bytes into
 // unaligned pieces as a network does.
-void AnswerInPieces(const Snapshot& snapshot, size_t work, Plan::Part& part) {
-  ASSERT_THAT(CheckShardQueries(part.queries, *snapshot.model, {}), IsOk());
-  auto bytes = std::make_shared<std::vector<std::byte>>(part.answer_bytes);
+void AnswerInPieces(const Snapshot& snapshot, size_t work, ShardCall& call) {
+  ASSERT_THAT(CheckShardQueries(call.queries, *snapshot.model, {}), IsOk());
+  auto bytes = std::make_shared<std::vector<std::byte>>(call.answer_bytes);
   std::byte* out = bytes->data();
-  for (const ShardQuery& query : part.queries) {
-    std::vector<uint32_t>& missing = part.answer.missing.emplace_back();
+  for (const ShardQuery& query : call.queries) {
+    std::vector<uint32_t>& missing = call.answer.missing.emplace_back();
     for (Execution execution(query); !execution.done();) {
       const size_t size =
           execution.Next(snapshot.model->tables[query.table], {work, 4 * work})
@@ -46,10 +46,10 @@ void AnswerInPieces(const Snapshot& snapshot, size_t work, Plan::Part& part) {
     }
   }
   for (size_t at = 0; at < bytes->size(); at += 37) {
-    part.answer.pieces.emplace_back(bytes->data() + at,
+    call.answer.pieces.emplace_back(bytes->data() + at,
                                     std::min<size_t>(37, bytes->size() - at));
   }
-  part.answer.owners.push_back(bytes);
+  call.answer.owners.push_back(bytes);
 }
 
 // Row `i` has the id `i` in a dense table and the key `i` in a keyed one.
@@ -69,11 +69,11 @@ class Scenario {
     const Request request{.queries = {query_}};
     Plan plan = Must(Plan::Create(request, *shards[0]->model,
                                   {.layout = layout, .remote = true}));
-    for (Plan::Part& part : plan.parts()) {
+    for (ShardCall& call : plan.calls()) {
       if (OneIn(3)) {
-        plan.AnswerLocally(part, *shards[part.shard]);
+        plan.AnswerLocally(call, *shards[call.shard]);
       } else {
-        AnswerInPieces(*shards[part.shard], Between(1, 400), part);
+        AnswerInPieces(*shards[call.shard], Between(1, 400), call);
       }
     }
     const Result result = Must(plan.Merge()).results.at(0);
@@ -292,17 +292,17 @@ class FourShards : public testing::Test {
 
   static std::vector<int> ShardsOf(Plan plan) {
     std::vector<int> shards;
-    for (const Plan::Part& part : plan.parts()) shards.push_back(part.shard);
+    for (const ShardCall& call : plan.calls()) shards.push_back(call.shard);
     return shards;
   }
 
   absl::StatusOr<Reply> RunWithout(int shard, const absl::Status& error) {
     Plan plan = Make();
-    for (Plan::Part& part : plan.parts()) {
-      if (part.shard == shard) {
-        part.status = error;
+    for (ShardCall& call : plan.calls()) {
+      if (call.shard == shard) {
+        call.status = error;
       } else {
-        plan.AnswerLocally(part, *shards_[part.shard]);
+        plan.AnswerLocally(call, *shards_[call.shard]);
       }
     }
     return plan.Merge();
@@ -335,8 +335,8 @@ TEST_F(FourShards, MirroredTablesAvoidAShardThatIsDown) {
                       {.table = "big", .ids = odd_}};
   const std::vector down = {1};
   Plan plan = Make({.down = down});
-  EXPECT_EQ(plan.parts()[0].queries.size(), 1);
-  EXPECT_EQ(plan.parts()[1].queries.size(), 2);
+  EXPECT_EQ(plan.calls()[0].queries.size(), 1);
+  EXPECT_EQ(plan.calls()[1].queries.size(), 2);
 }
 
 TEST_F(FourShards, AShardPoolsOnlyTheBagsThatItHasIdsOf) {
@@ -346,8 +346,8 @@ TEST_F(FourShards, AShardPoolsOnlyTheBagsThatItHasIdsOf) {
                        .combiner = Combiner::kSum,
                        .lengths = lengths}};
   Plan plan = Make();
-  EXPECT_EQ(plan.parts()[0].answer_bytes, 2 * 16 * sizeof(float));
-  EXPECT_EQ(plan.parts()[1].answer_bytes, 1 * 16 * sizeof(float));
+  EXPECT_EQ(plan.calls()[0].answer_bytes, 2 * 16 * sizeof(float));
+  EXPECT_EQ(plan.calls()[1].answer_bytes, 1 * 16 * sizeof(float));
 }
 
 TEST_F(FourShards, ALongBagIsCutSoThatAShardCanPause) {
@@ -357,11 +357,11 @@ TEST_F(FourShards, ALongBagIsCutSoThatAShardCanPause) {
       {.table = "small", .ids = ids, .combiner = Combiner::kSum},
       {.table = "big", .ids = ids, .score_against = vector}};
   Plan plan = Make();
-  for (const ShardQuery& query : plan.parts()[0].queries) {
+  for (const ShardQuery& query : plan.calls()[0].queries) {
     EXPECT_TRUE(
         std::ranges::equal(query.lengths, std::vector{4096U, 4096U, 1808U}));
   }
-  plan.AnswerLocally(plan.parts()[0], *shards_[2]);
+  plan.AnswerLocally(plan.calls()[0], *shards_[2]);
   const Reply reply = Must(plan.Merge());
   EXPECT_EQ(Floats(reply.results[0].values), std::vector<float>{20'000});
   EXPECT_EQ(Floats(reply.results[1].values), std::vector<float>(10'000, 6));
@@ -394,11 +394,11 @@ TEST(CostlyRuns, AreAnsweredInPiecesThatAddUp) {
 
   Plan plan = Must(Plan::Create(request, *shards[0]->model, {}));
   int turns = 1;
-  while (!plan.AnswerForATurn(plan.parts()[0], *shards[0],
+  while (!plan.AnswerForATurn(plan.calls()[0], *shards[0],
                               Clock::time_point::max())) {
     ++turns;
   }
-  EXPECT_GE(turns, plan.parts()[0].cost / kTurnCost / 2);
+  EXPECT_GE(turns, plan.calls()[0].cost / kTurnCost / 2);
   const Reply reply = Must(plan.Merge());
   const auto last_column = [&](int query, int bag) {
     return Floats(reply.results[query].values)[(bag + 1) * kWidth - 1];
@@ -417,7 +417,7 @@ TEST(CostlyRuns, AreAnsweredInPiecesThatAddUp) {
 TEST_F(FourShards, LocalWorkStopsAtTheDeadline) {
   request_.queries = {{.table = "small", .ids = odd_}};
   Plan plan = Make();
-  plan.AnswerLocally(plan.parts()[0], *shards_[0], Clock::now());
+  plan.AnswerLocally(plan.calls()[0], *shards_[0], Clock::now());
   EXPECT_THAT(plan.Merge(),
               Fails(absl::StatusCode::kDeadlineExceeded, "shard 0"));
 }
@@ -426,7 +426,7 @@ TEST_F(FourShards, RepeatedIdsAreFetchedOnce) {
   std::vector<int64_t> ids(3000);
   for (size_t i = 0; i < ids.size(); ++i) ids[i] = i % 10 * 4;
   request_.queries = {{.table = "wide", .ids = ids}};
-  EXPECT_EQ(Make({.remote = true}).parts()[0].ids, 10);
+  EXPECT_EQ(Make({.remote = true}).calls()[0].ids, 10);
 }
 
 TEST_F(FourShards, AFailedShardIsAnErrorUnlessPartialResultsAreAllowed) {

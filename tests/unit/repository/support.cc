@@ -8,7 +8,7 @@
 
 #include "core/base/status.h"
 #include "core/repository/delta_keys.h"
-#include "core/table/table_info.h"
+#include "core/storage/table_info.h"
 
 namespace rowcall {
 namespace {

@@ -8,13 +8,13 @@ TestServer::TestServer(int shard, int shards, ServerOptions options)
     : options_(std::move(options)),
       placement_{{.shards = shards, .mirror_below = 0}, shard},
       catalog_(placement_),
-      gate_(Must(Gate::Create({}))),
+      authenticator_(Must(Authenticator::Create({}))),
       router_(Must(ClusterRouter::Start({}, {.local = &catalog_}))) {
   Serve(1);
   options_.listen = "127.0.0.1:0";
-  frontend_ = Must(
-      Frontend::Start({options_, catalog_, *router_, *gate_, memory_, *this}));
-  address_ = "127.0.0.1:" + std::to_string(frontend_->port());
+  rpc_server_ = Must(RpcServer::Start(
+      {options_, catalog_, *router_, *authenticator_, memory_, *this}));
+  address_ = "127.0.0.1:" + std::to_string(rpc_server_->port());
 }
 
 TestServer::~TestServer() { Thaw(); }

@@ -7,16 +7,16 @@
 
 #include "client/router/cluster_router.h"
 #include "core/table/catalog.h"
-#include "server/frontend.h"
-#include "server/gate.h"
 #include "server/options.h"
+#include "server/services/authenticator.h"
+#include "server/services/rpc_server.h"
 
 namespace rowcall {
 
 // The real services on a loopback port, in this process, so that a test can
 // hold one in the middle of a call. Its table "t" has kRows rows of kWidth
 // values, which count up from the version's number.
-class TestServer final : private FrontendObserver {
+class TestServer final : private ServiceObserver {
  public:
   static constexpr int64_t kRows = 1000;
   static constexpr int64_t kWidth = 8;
@@ -49,9 +49,9 @@ class TestServer final : private FrontendObserver {
   std::atomic<int> queries_{0};
   std::string address_;
   MemoryBudget memory_;
-  std::unique_ptr<Gate> gate_;
+  std::unique_ptr<Authenticator> authenticator_;
   std::unique_ptr<ClusterRouter> router_;
-  std::unique_ptr<Frontend> frontend_;
+  std::unique_ptr<RpcServer> rpc_server_;
 };
 
 }  // namespace rowcall

@@ -183,7 +183,7 @@ TEST_P(DeltaTest, EveryLivingVersionKeepsItsRows) {
   }
 }
 
-TEST_P(DeltaTest, ReadersAreUndisturbedByDeltasAndFolds) {
+TEST_P(DeltaTest, ReadersAreUndisturbedByDeltasAndAbsorbing) {
   std::mutex mutex;
   std::deque<Version> held = {Load(100)};
   std::atomic<int> reads = 0;

@@ -1,4 +1,4 @@
-#include "core/table/key_index.h"
+#include "core/storage/key_index.h"
 
 #include <limits>
 #include <map>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/partition/partition.h"
-#include "core/table/dense_slots.h"
+#include "core/storage/dense_slots.h"
 #include "gtest/gtest.h"
 #include "tests/unit/status_matchers.h"
 

@@ -10,7 +10,7 @@ namespace rowcall {
 namespace {
 
 constexpr uint32_t kSeeds = 1000;  // For each test.
-constexpr int kGrace = Simulation::kGrace;
+constexpr int kGraceTicks = Simulation::kGrace;
 
 void ForEachSeed(int min_replicas,
                  const std::function<void(Simulation&)>& schedule) {
@@ -64,9 +64,10 @@ void RollOver(Simulation& cluster, const std::function<void()>& work) {
   for (int restarts = 0; restarts < 4; ++restarts) {
     const int server = cluster.AnyServer();
     cluster.Kill(server);
-    const int downtime = cluster.Random(0, kGrace);
+    const int downtime = cluster.Random(0, kGraceTicks);
     for (int ticks = 0; !cluster.AllReady(); ++ticks) {
-      cluster.Require(ticks < 50 * kGrace, "a restarted server never is ready");
+      cluster.Require(ticks < 50 * kGraceTicks,
+                      "a restarted server never is ready");
       if (ticks == downtime) cluster.Start(server);
       work();
       cluster.Tick();
@@ -86,7 +87,7 @@ TEST(Simulation, CorruptVersionIsSkippedWhileTheOldOneServes) {
     StartServing(cluster);
     cluster.RequireAvailability();
     cluster.PublishCorrupt();
-    Wait(cluster, cluster.Random(0, 4 * kGrace));
+    Wait(cluster, cluster.Random(0, 4 * kGraceTicks));
     cluster.Require(cluster.HighestServing() == 1, "version 1 is given up");
     Finish(cluster);
   });
@@ -97,7 +98,7 @@ TEST(Simulation, RollingRestartsFailNoRequest) {
     StartServing(cluster);
     cluster.RequireAvailability();
     RollOver(cluster, [&] {
-      if (cluster.Random(0, kGrace) == 0) PublishAnything(cluster);
+      if (cluster.Random(0, kGraceTicks) == 0) PublishAnything(cluster);
     });
     Finish(cluster);
   });
@@ -108,7 +109,8 @@ TEST(Simulation, PublishingFasterThanLoadingStillMakesProgress) {
     StartServing(cluster);
     cluster.RequireAvailability();
     for (int ticks = 0, switches = 0; switches < 5; ++ticks) {
-      cluster.Require(ticks < 25 * kGrace, "no candidate is ever finished");
+      cluster.Require(ticks < 25 * kGraceTicks,
+                      "no candidate is ever finished");
       const uint64_t before = cluster.HighestServing();
       cluster.Publish();
       cluster.Tick();
@@ -136,7 +138,7 @@ TEST(Simulation, RecoversFromPartitionsCrashesAndHungMounts) {
       if (fault == 0) {
         cluster.Partition();
       } else if (fault == 1) {
-        cluster.HangMount(server, cluster.Random(1, 3 * kGrace));
+        cluster.HangMount(server, cluster.Random(1, 3 * kGraceTicks));
       } else if (fault > 4) {
         PublishAnything(cluster);
       } else if (cluster.IsUp(server)) {
@@ -144,7 +146,7 @@ TEST(Simulation, RecoversFromPartitionsCrashesAndHungMounts) {
       } else {
         cluster.Start(server);
       }
-      Wait(cluster, cluster.Random(0, kGrace));
+      Wait(cluster, cluster.Random(0, kGraceTicks));
     }
     Finish(cluster);
   });

@@ -1,0 +1,274 @@
+#include "client/grpc_client/grpc_client.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "core/base/status.h"
+#include "grpcpp/channel.h"
+#include "grpcpp/completion_queue.h"
+#include "net/codec/description_codec.h"
+#include "net/codec/lookup_client_codec.h"
+#include "net/transport/dialer.h"
+#include "rowcall/v1/embedding.grpc.pb.h"
+
+namespace rowcall {
+namespace {
+
+struct Connection {
+  std::string target;
+  std::shared_ptr<grpc::Channel> channel;
+  std::unique_ptr<v1::EmbeddingService::Stub> stub;
+};
+
+Connection Connect(const Dialer& dialer, const std::string& target) {
+  auto channel = dialer.Dial(target, target);
+  return {target, channel, v1::EmbeddingService::NewStub(channel)};
+}
+
+// A thread with a queue and connections of its own.
+struct Lane {
+  std::vector<Connection> connections;
+  grpc::CompletionQueue queue;
+  std::thread thread;
+};
+
+// One call's way through the targets. A channel that is backing off fails
+// without trying, though its server may be back; so when all have failed,
+// those are asked again on new connections.
+class Attempts {
+ public:
+  Attempts(const Dialer& dialer, Lane& lane, size_t first,
+           absl::Duration timeout, std::stop_token stop)
+      : dialer_(dialer),
+        lane_(lane),
+        first_(first),
+        deadline_(absl::Now() + timeout),
+        stop_(std::move(stop)) {}
+
+  // Readies context() and stub() for the next attempt.
+  void Begin() {
+    on_stop_.reset();
+    context_.emplace();
+    context_->set_deadline(absl::ToChronoTime(deadline_));
+    on_stop_.emplace(stop_, [this] { context_->TryCancel(); });
+    dialer_.Authorize(*context_);
+    if (const size_t count = lane_.connections.size(); failures_ >= count) {
+      fresh_ = Connect(dialer_, again_[failures_ - count]);
+    } else if (connection().channel->GetState(false) ==
+               GRPC_CHANNEL_TRANSIENT_FAILURE) {
+      again_.push_back(connection().target);
+    }
+  }
+
+  // Records the attempt's outcome, and says whether to make another.
+  bool End(const grpc::Status& outcome) {
+    const absl::Status status(
+        static_cast<absl::StatusCode>(outcome.error_code()),
+        outcome.error_message());
+    if (absl::IsDeadlineExceeded(status)) {
+      status_ = Annotate(status, connection().target);
+      return false;
+    }
+    // A gRPC server that is shutting down cancels the calls that cross its
+    // GOAWAY. Another try makes a new connection, so even one target gets it.
+    if (absl::IsCancelled(status) && !stop_.stop_requested()) {
+      status_ = Unavailable("{} is shutting down", connection().target);
+      if (!fresh_) again_.push_back(connection().target);
+      return MoveOn();
+    }
+    if (!absl::IsUnavailable(status)) {
+      status_ = status;
+      return false;
+    }
+    // The server has tried every replica already, so asking the next one would
+    // only multiply the load on a cluster in trouble.
+    if (context_->GetServerTrailingMetadata().contains(
+            "grpc-retry-pushback-ms")) {
+      status_ = status;
+      return false;
+    }
+    // What a server says of the cluster is more use than a failure to connect.
+    if (connection().channel->GetState(false) == GRPC_CHANNEL_READY) {
+      status_ = status;
+      answered_ = true;
+    } else if (!answered_ && !fresh_) {
+      unreachable_ += (unreachable_.empty() ? "" : ", ") + connection().target;
+      status_ = Annotate(status, "cannot reach " + unreachable_);
+    }
+    return MoveOn();
+  }
+
+  grpc::ClientContext* context() { return &*context_; }
+  v1::EmbeddingService::Stub& stub() const { return *connection().stub; }
+  grpc::CompletionQueue* queue() const { return &lane_.queue; }
+  const absl::Status& status() const { return status_; }
+
+ private:
+  bool MoveOn() {
+    return ++failures_ < lane_.connections.size() + again_.size();
+  }
+
+  const Connection& connection() const {
+    if (fresh_) return *fresh_;
+    return lane_.connections[(first_ + failures_) % lane_.connections.size()];
+  }
+
+  const Dialer& dialer_;
+  Lane& lane_;
+  const size_t first_;
+  const absl::Time deadline_;
+  const std::stop_token stop_;
+  size_t failures_ = 0;
+  bool answered_ = false;
+  std::vector<std::string> again_;  // Targets for the second round.
+  std::optional<Connection> fresh_;
+  std::string unreachable_;
+  absl::Status status_;
+  std::optional<grpc::ClientContext> context_;
+  std::optional<std::stop_callback<std::function<void()>>> on_stop_;
+};
+
+struct AsyncLookup {
+  Attempts attempts;
+  Request request;
+  Client::Callback done;
+  v1::LookupRequest message;
+  v1::LookupResponse response;
+  grpc::Status outcome;
+};
+
+class StubClient : public GrpcClient {
+ public:
+  StubClient(Dialer dialer, const Options& options)
+      : dialer_(std::move(dialer)),
+        describe_timeout_(options.describe_timeout),
+        lanes_(options.threads) {
+    for (Lane& lane : lanes_) {
+      for (const std::string& target : options.targets) {
+        lane.connections.push_back(Connect(dialer_, target));
+      }
+    }
+  }
+
+  ~StubClient() override {
+    {
+      std::unique_lock lock(mutex_);
+      idle_.wait(lock, [this] { return running_ == 0; });
+    }
+    for (Lane& lane : lanes_) {
+      lane.queue.Shutdown();
+      if (lane.thread.joinable()) lane.thread.join();
+    }
+  }
+
+  absl::StatusOr<Reply> Lookup(const Request& request) override {
+    v1::LookupRequest message;
+    RETURN_IF_ERROR(EncodeLookup(request, message));
+    v1::LookupResponse response;
+    Attempts attempts = NextAttempts(request.timeout, request.stop);
+    do {
+      attempts.Begin();
+    } while (attempts.End(
+        attempts.stub().Lookup(attempts.context(), message, &response)));
+    RETURN_IF_ERROR(attempts.status());
+    return DecodeLookup(request, response);
+  }
+
+  void LookupAsync(Request request, Callback done) override {
+    {
+      // A thread that polls its queue takes blocking callers' replies and has
+      // to wake them, so there is none until one is needed.
+      const std::lock_guard lock(mutex_);
+      ++running_;
+      for (Lane& lane : lanes_) {
+        if (lane.thread.joinable()) break;
+        lane.thread = std::thread([this, &lane] { Poll(lane.queue); });
+      }
+    }
+    // Attempts cannot be moved, which rules out make_unique().
+    std::unique_ptr<AsyncLookup> call(
+        new AsyncLookup{NextAttempts(request.timeout, request.stop),
+                        std::move(request), std::move(done)});
+    if (auto status = EncodeLookup(call->request, call->message);
+        !status.ok()) {
+      return Finish(std::move(call), std::move(status));
+    }
+    Send(std::move(call));
+  }
+
+  absl::StatusOr<Description> Describe() override {
+    v1::DescribeResponse response;
+    Attempts attempts = NextAttempts(describe_timeout_, {});
+    do {
+      attempts.Begin();
+    } while (attempts.End(
+        attempts.stub().Describe(attempts.context(), {}, &response)));
+    RETURN_IF_ERROR(attempts.status());
+    return codec::Decode(response);
+  }
+
+ private:
+  Attempts NextAttempts(absl::Duration timeout, std::stop_token stop) {
+    const size_t turn = turn_.fetch_add(1, std::memory_order_relaxed);
+    return {dialer_, lanes_[turn % lanes_.size()], turn / lanes_.size(),
+            timeout, std::move(stop)};
+  }
+
+  void Send(std::unique_ptr<AsyncLookup> call) {
+    call->attempts.Begin();
+    AsyncLookup* tag = call.release();  // Poll() takes it back.
+    Attempts& attempts = tag->attempts;
+    // The reader lives in the call's arena, which the context keeps.
+    attempts.stub()
+        .AsyncLookup(attempts.context(), tag->message, attempts.queue())
+        .release()
+        ->Finish(&tag->response, &tag->outcome, tag);
+  }
+
+  void Poll(grpc::CompletionQueue& queue) {
+    void* tag = nullptr;
+    for (bool ok = false; queue.Next(&tag, &ok);) {
+      std::unique_ptr<AsyncLookup> call(static_cast<AsyncLookup*>(tag));
+      if (call->attempts.End(call->outcome)) {
+        Send(std::move(call));
+        continue;
+      }
+      const absl::Status& status = call->attempts.status();
+      auto reply =
+          status.ok() ? DecodeLookup(call->request, call->response) : status;
+      Finish(std::move(call), std::move(reply));
+    }
+  }
+
+  void Finish(std::unique_ptr<AsyncLookup> call, absl::StatusOr<Reply> reply) {
+    call->done(std::move(reply));
+    call.reset();
+    const std::lock_guard lock(mutex_);
+    if (--running_ == 0) idle_.notify_all();
+  }
+
+  const Dialer dialer_;
+  const absl::Duration describe_timeout_;
+  std::deque<Lane> lanes_;
+  std::atomic<size_t> turn_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable idle_;
+  int64_t running_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<GrpcClient>> GrpcClient::Create(
+    const Options& options) {
+  if (options.targets.empty() || options.threads < 1) {
+    return InvalidArgument("a client needs a target and a thread");
+  }
+  ASSIGN_OR_RETURN(Dialer dialer, Dialer::Create(options.credentials));
+  return std::make_unique<StubClient>(std::move(dialer), options);
+}
+
+}  // namespace rowcall

@@ -1,0 +1,71 @@
+// The rows that a cluster ought to hold.
+
+#ifndef ROWCALL_CLIENT_LOADTEST_EXPECTED_ROWS_H_
+#define ROWCALL_CLIENT_LOADTEST_EXPECTED_ROWS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+
+#include "absl/status/statusor.h"
+#include "core/formats/synthetic.h"
+#include "core/repository/repository.h"
+#include "core/table/table_data.h"
+#include "rowcall/description.h"
+
+namespace rowcall::loadtest {
+
+// Holds a string for a table of string keys, and for no other.
+using Key = std::variant<int64_t, std::string_view>;
+
+// Thread-safe.
+class ExpectedTable {
+ public:
+  explicit ExpectedTable(TableInfo info) : info_(std::move(info)) {}
+  virtual ~ExpectedTable() = default;
+
+  const TableInfo& info() const { return info_; }
+
+  // Writes the row's stored bytes, or returns false if the table lacks it.
+  virtual bool Read(const Key& key, std::byte* out) const = 0;
+
+ private:
+  TableInfo info_;
+};
+
+using ExpectedTables =
+    std::map<std::string, std::shared_ptr<const ExpectedTable>>;
+
+// Reads rows where they lie in the table's files.
+absl::StatusOr<std::shared_ptr<const ExpectedTable>> TableFromFiles(
+    const std::string& name, TableData data);
+
+// Works rows out as `rowcall create` does. For a keyed table, `keys` has the
+// key of each row.
+std::shared_ptr<const ExpectedTable> TableFromSeed(const TableInfo& info,
+                                                   const Keys& keys, Init init,
+                                                   uint64_t seed);
+
+// Thread-safe.
+class ExpectedRows {
+ public:
+  // The same tables for every version.
+  static std::unique_ptr<ExpectedRows> Fixed(ExpectedTables tables);
+
+  // Loads each version when it is first asked for, and keeps the last few.
+  static std::unique_ptr<ExpectedRows> Published(ModelPath path);
+
+  virtual ~ExpectedRows() = default;
+
+  virtual absl::StatusOr<std::shared_ptr<const ExpectedTables>> At(
+      uint64_t version) = 0;
+};
+
+}  // namespace rowcall::loadtest
+
+#endif  // ROWCALL_CLIENT_LOADTEST_EXPECTED_ROWS_H_

@@ -1,0 +1,55 @@
+#ifndef ROWCALL_CORE_BASE_PIECE_READER_H_
+#define ROWCALL_CORE_BASE_PIECE_READER_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <span>
+
+namespace rowcall {
+
+using Piece = std::span<const std::byte>;
+
+// Reads borrowed pieces of memory as if they lay end to end, since that is how
+// bytes come off the network. The caller must not read past the last.
+class PieceReader {
+ public:
+  PieceReader() = default;
+  explicit PieceReader(std::span<const Piece> pieces) : rest_(pieces) {}
+
+  // Calls `visit` with each stretch of the next `size` bytes.
+  template <typename Visitor>
+  void Visit(size_t size, Visitor visit) {
+    while (size > 0) {
+      if (current_.empty()) {
+        current_ = rest_.front();
+        rest_ = rest_.subspan(1);
+        continue;
+      }
+      const size_t taken = std::min(size, current_.size());
+      visit(current_.first(taken));
+      current_ = current_.subspan(taken);
+      size -= taken;
+    }
+  }
+
+  // Bytes that already lie at `out` are not copied.
+  void Read(size_t size, std::byte* out) {
+    Visit(size, [&out](Piece piece) {
+      if (piece.data() != out) std::memcpy(out, piece.data(), piece.size());
+      out += piece.size();
+    });
+  }
+
+  void Skip(size_t size) {
+    Visit(size, [](Piece) {});
+  }
+
+ private:
+  Piece current_;
+  std::span<const Piece> rest_;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_BASE_PIECE_READER_H_

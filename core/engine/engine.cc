@@ -1,0 +1,71 @@
+#include "rowcall/engine.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/engine/local_engine.h"
+#include "core/formats/source.h"
+#include "core/repository/loader.h"
+
+namespace rowcall {
+namespace {
+
+absl::StatusOr<std::unique_ptr<Engine>> FromTables(
+    const std::map<std::string, TableData>& tables, const Limits& limits) {
+  if (tables.empty()) return InvalidArgument("an engine needs a table");
+  ASSIGN_OR_RETURN(auto snapshot, LoadSnapshot(tables, Placement()));
+  return MakeEngine({std::move(snapshot)}, limits);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::FromTensors(
+    const std::map<std::string, Tensor>& tables, const Limits& limits) {
+  std::map<std::string, TableData> data;
+  for (const auto& [name, tensor] : tables) data[name].parts = {tensor};
+  return FromTables(data, limits);
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::FromFiles(
+    const std::map<std::string, std::string>& tables, const Limits& limits) {
+  TableFlags flags;
+  for (const auto& [name, location] : tables) {
+    if (name.find('=') != std::string::npos) {
+      return InvalidArgument("table {}: a name cannot have '='", Quote(name));
+    }
+    flags.tables.push_back(fmt::format("{}={}", name, location));
+  }
+  ASSIGN_OR_RETURN(const auto data, ReadTables(flags));
+  ASSIGN_OR_RETURN(auto engine, FromTables(data, limits));
+  RETURN_IF_ERROR(CheckUnchanged(data));
+  return engine;
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::FromRepository(
+    const std::string& directory, const Limits& limits) {
+  constexpr unsigned kMostThreads = 8;
+  const auto threads = static_cast<int>(
+      std::min(std::thread::hardware_concurrency(), kMostThreads));
+  RETURN_IF_ERROR(ReadRepositoryId(directory).status());
+  ASSIGN_OR_RETURN(const auto models, ListModels(directory));
+  std::vector<std::shared_ptr<const Snapshot>> snapshots;
+  for (const std::string& model : models) {
+    const ModelPath path = {directory, model};
+    ASSIGN_OR_RETURN(const VersionList list, ListVersions(path, 0, 1));
+    if (list.versions.empty()) continue;
+    ASSIGN_OR_RETURN(const auto plan,
+                     LoadPlan::Create(path, list.versions.back(), Placement()));
+    ASSIGN_OR_RETURN(LoadedVersion loaded, plan->Load(threads));
+    snapshots.push_back(std::move(loaded.snapshot));
+  }
+  if (snapshots.empty()) {
+    return NotFound("{} has no models; add one with `rowcall publish`",
+                    Quote(directory));
+  }
+  return MakeEngine(std::move(snapshots), limits);
+}
+
+}  // namespace rowcall

@@ -1,0 +1,296 @@
+#include "core/formats/text/csv_columns.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+#include <span>
+
+#include "absl/strings/ascii.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "spdlog/spdlog.h"
+
+namespace rowcall {
+namespace {
+
+using Indices = std::vector<size_t>;
+
+template <typename Predicate>
+Indices Where(const CsvSample& sample, Predicate predicate) {
+  Indices found;
+  for (size_t i = 0; i < sample.columns.size(); ++i) {
+    if (predicate(i, sample.columns[i])) found.push_back(i);
+  }
+  return found;
+}
+
+// Which of the sample's columns are among `columns`.
+std::vector<bool> Mark(const CsvSample& sample, const Indices& columns) {
+  std::vector<bool> marked(sample.columns.size());
+  for (const size_t column : columns) marked[column] = true;
+  return marked;
+}
+
+std::string DescribeAll(const CsvSample& sample, const Indices& columns) {
+  constexpr size_t kMostListed = 6;
+  std::string text;
+  for (size_t i = 0; i < std::min(columns.size(), kMostListed); ++i) {
+    text += (i == 0 ? "" : ", ") + DescribeColumn(sample, columns[i]);
+  }
+  return columns.size() > kMostListed ? text + " and more" : text;
+}
+
+bool Mostly(int64_t count, const CsvColumn& column) {
+  return 2 * count > column.counts.filled();
+}
+
+bool IsDistinct(const CsvColumn& column) {
+  const std::set<std::string_view> cells(column.cells.begin(),
+                                         column.cells.end());
+  return cells.size() == column.cells.size();
+}
+
+bool IsWhole(const CsvColumn& column) {
+  return std::ranges::all_of(column.cells, [&](const std::string& cell) {
+    const std::optional<float> value = ParseNumber(cell, column.counts.point());
+    return value && *value == std::trunc(*value);
+  });
+}
+
+// The column that `choice` names or, failing that, numbers from 1.
+absl::StatusOr<size_t> FindColumn(const CsvSample& sample,
+                                  std::string_view choice) {
+  const Indices named = Where(sample, [&](size_t, const CsvColumn& column) {
+    return column.name == choice;
+  });
+  if (!named.empty()) return named[0];
+  const int64_t number = ParseIntegerKey(choice).value_or(0);
+  if (number >= 1 && number <= std::ssize(sample.columns)) return number - 1;
+  return NotFound(
+      "it has no column {}; give the name or the number, from 1 to {}, of one "
+      "of {}",
+      Quote(choice), sample.columns.size(),
+      DescribeAll(sample, Where(sample, [](size_t, auto&) { return true; })));
+}
+
+// COLUMN or FIRST..LAST, from FILE:TENSOR.
+absl::StatusOr<Indices> NamedValues(const CsvSample& sample,
+                                    std::string_view choice) {
+  const size_t dots = choice.find("..");
+  ASSIGN_OR_RETURN(const size_t first,
+                   FindColumn(sample, choice.substr(0, dots)));
+  if (dots == std::string_view::npos) return Indices{first};
+  ASSIGN_OR_RETURN(const size_t last,
+                   FindColumn(sample, choice.substr(dots + 2)));
+  if (last < first) {
+    return InvalidArgument("the range of columns {} runs backwards",
+                           Quote(choice));
+  }
+  return Where(sample,
+               [&](size_t i, auto&) { return i >= first && i <= last; });
+}
+
+// Columns named as "dim_0", "dim_1", ... are, if they are most of the numeric
+// ones. They come in the order of their numbers, which sorting by name upsets.
+Indices FindSeries(const CsvSample& sample) {
+  std::map<std::string_view, std::multimap<int64_t, size_t>> by_prefix;
+  size_t numeric = 0;
+  size_t fractional = 0;
+  for (size_t i = 0; i < sample.columns.size(); ++i) {
+    const std::string_view name = sample.columns[i].name;
+    const size_t digits = name.find_last_not_of("0123456789") + 1;
+    if (const auto number = ParseIntegerKey(name.substr(digits))) {
+      by_prefix[name.substr(0, digits)].emplace(*number, i);
+    }
+    if (ClassifyName(name) == KeyName::kId) continue;
+    numeric += sample.columns[i].counts.numbers() > 0 ? 1 : 0;
+    fractional += sample.columns[i].counts.fractions() > 0 ? 1 : 0;
+  }
+  // Beside fractions, whole numbers are more likely counts and categories.
+  if (fractional > 0) numeric = fractional;
+  Indices series;
+  for (const auto& [prefix, columns] : by_prefix) {
+    if (columns.size() < 2 || 2 * columns.size() <= numeric) continue;
+    for (const auto& [number, column] : columns) series.push_back(column);
+    break;
+  }
+  return series;
+}
+
+// The columns that are values whichever holds the keys. Perhaps none.
+absl::StatusOr<Indices> EvidentValues(const CsvSample& sample,
+                                      const ReadOptions& options,
+                                      std::optional<size_t> key) {
+  if (!options.tensor.empty()) return NamedValues(sample, options.tensor);
+  Indices values = Where(sample, [&](size_t i, const CsvColumn& column) {
+    return i != key && Mostly(column.counts.vectors(), column);
+  });
+  if (values.size() > 1) {
+    return InvalidArgument(
+        "line {}: there are vectors in {}; choose one as FILE:COLUMN",
+        sample.first_line, DescribeAll(sample, values));
+  }
+  if (values.empty()) {
+    values = FindSeries(sample);
+    std::erase(values, key);
+  } else if (sample.columns[values[0]].counts.bracketed > 0) {
+    return values;
+  }
+  const std::vector<bool> taken = Mark(sample, values);
+  const Indices others = Where(sample, [&](size_t i, const CsvColumn& column) {
+    return !taken[i] && i != key && Mostly(column.counts.fractions(), column) &&
+           ClassifyName(column.name) != KeyName::kId;
+  });
+  if (values.empty() || others.empty()) return values;
+  return InvalidArgument(
+      "line {}: the values seem to be in {}, but there are more in {}; say "
+      "which to read as FILE:COLUMN or FILE:FIRST..LAST",
+      sample.first_line, DescribeAll(sample, values),
+      DescribeAll(sample, others));
+}
+
+// How likely a column is to hold the keys; 0 if it cannot.
+int KeyRank(const CsvSample& sample, size_t i, bool values_known) {
+  const CsvColumn& column = sample.columns[i];
+  const CellCounts& counts = column.counts;
+  const KeyName name =
+      sample.has_header ? ClassifyName(column.name) : KeyName::kOther;
+  if (name == KeyName::kId) return 4;
+  if (counts.filled() == 0 || Mostly(counts.fractions(), column)) return 0;
+  if (name == KeyName::kIndex && counts.texts == 0) return 2;
+  if (name == KeyName::kNoun || Mostly(counts.texts, column) ||
+      (i == 0 && counts.fractions() <= counts.texts)) {
+    return 3;
+  }
+  return values_known ? 1 : 0;
+}
+
+// A first column of whole numbers, which no name and no text marks as keys.
+absl::StatusOr<std::optional<size_t>> JudgeFirstColumn(
+    const CsvSample& sample, const ReadOptions& options) {
+  const CsvColumn& first = sample.columns[0];
+  if (options.separate_keys || sample.columns.size() == 1 || !IsWhole(first)) {
+    return std::nullopt;
+  }
+  const auto others = std::span(sample.columns).subspan(1);
+  if (first.counts.fractions() > 0) {
+    // Written as floats, they are in doubt only if they stand out as ids would.
+    if (first.cells.size() < 3 || !IsDistinct(first) ||
+        std::ranges::any_of(others, IsWhole)) {
+      return std::nullopt;
+    }
+  } else if (!sample.has_header && IsDistinct(first) &&
+             std::ranges::all_of(others, [](const CsvColumn& column) {
+               return column.counts.fractions() > 0;
+             })) {
+    return 0;
+  }
+  return InvalidArgument(
+      "line {0}: the whole numbers in {1} could be ids or values; pass "
+      "--key-column {2}=1 for ids or --key-column {2}=none for values",
+      sample.first_line, DescribeColumn(sample, 0), options.table);
+}
+
+absl::StatusOr<std::optional<size_t>> GuessKey(const CsvSample& sample,
+                                               const Indices& values,
+                                               const ReadOptions& options) {
+  const std::vector<bool> taken = Mark(sample, values);
+  std::map<int, Indices> by_rank;
+  for (const size_t i :
+       Where(sample, [&](size_t i, auto&) { return !taken[i]; })) {
+    by_rank[KeyRank(sample, i, !values.empty())].push_back(i);
+  }
+  by_rank.erase(0);
+  if (by_rank.empty()) {
+    if (!values.empty()) return std::nullopt;
+    return JudgeFirstColumn(sample, options);
+  }
+  const Indices& best = by_rank.rbegin()->second;
+  Indices distinct = best;
+  std::erase_if(distinct,
+                [&](size_t i) { return !IsDistinct(sample.columns[i]); });
+  // Repeats can rule out a later column, such as a category. In the earliest
+  // they are more likely a fault, which must not hand the keys to another.
+  if (best.size() > 1 && distinct != Indices{best[0]}) {
+    return InvalidArgument(
+        "line {}: the keys could be in any of {}; choose with --key-column "
+        "{}=COLUMN",
+        sample.first_line, DescribeAll(sample, best), options.table);
+  }
+  const CsvColumn& column = sample.columns[best[0]];
+  const bool named =
+      sample.has_header && ClassifyName(column.name) != KeyName::kOther;
+  if (values.empty() && !named && Mostly(column.counts.numbers(), column) &&
+      column.counts.texts == 0) {
+    return JudgeFirstColumn(sample, options);
+  }
+  return best[0];
+}
+
+// Whether a column is surely not one of values, however they were spoiled.
+bool IsProse(const CsvColumn& column) {
+  return Mostly(column.counts.texts, column) &&
+         std::ranges::none_of(column.cells, [](const std::string& cell) {
+           return std::ranges::any_of(cell, absl::ascii_isdigit);
+         });
+}
+
+}  // namespace
+
+absl::StatusOr<CsvColumns> ChooseColumns(const CsvSample& sample,
+                                         const ReadOptions& options) {
+  CsvColumns chosen;
+  if (options.key_column && options.key_column != "none") {
+    ASSIGN_OR_RETURN(chosen.key, FindKeyColumn(sample, *options.key_column));
+  }
+  ASSIGN_OR_RETURN(chosen.values, EvidentValues(sample, options, chosen.key));
+  if (!options.key_column) {
+    ASSIGN_OR_RETURN(chosen.key, GuessKey(sample, chosen.values, options));
+  }
+  if (chosen.values.empty()) {
+    chosen.values = Where(sample, [&](size_t i, const CsvColumn& column) {
+      const KeyName name = ClassifyName(column.name);
+      const bool label = name >= KeyName::kNoun || IsProse(column) ||
+                         (name == KeyName::kIndex && i == 0);
+      return i != chosen.key && !(sample.has_header && label);
+    });
+  }
+  if (chosen.values.empty()) {
+    return InvalidArgument("line {}: no column is left for the values",
+                           sample.first_line);
+  }
+
+  CellCounts all;
+  for (const size_t i : chosen.values) {
+    all.with_point += sample.columns[i].counts.with_point;
+    all.with_comma += sample.columns[i].counts.with_comma;
+  }
+  chosen.point = all.point();
+  chosen.vector_in_cell = chosen.values.size() == 1 &&
+                          sample.columns[chosen.values[0]].counts.vectors() > 0;
+
+  const std::vector<bool> taken = Mark(sample, chosen.values);
+  const Indices unread = Where(sample, [&](size_t i, const CsvColumn& column) {
+    return !taken[i] && i != chosen.key && column.counts.filled() > 0;
+  });
+  if (!unread.empty() && options.tensor.empty()) {
+    spdlog::warn("{}: ignoring {}", Quote(options.path),
+                 DescribeAll(sample, unread));
+  }
+  return chosen;
+}
+
+absl::StatusOr<size_t> FindKeyColumn(const CsvSample& sample,
+                                     std::string_view choice) {
+  const int64_t number = ParseIntegerKey(choice).value_or(0);
+  if (number >= 1 && number <= std::ssize(sample.columns)) return number - 1;
+  return FindColumn(sample, choice);
+}
+
+std::string DescribeColumn(const CsvSample& sample, size_t column) {
+  const std::string& name = sample.columns[column].name;
+  return "column " + (name.empty() ? std::to_string(column + 1) : Quote(name));
+}
+
+}  // namespace rowcall

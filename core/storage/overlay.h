@@ -1,0 +1,92 @@
+// Deltas that are held apart from the rows that they change.
+
+#ifndef ROWCALL_CORE_STORAGE_OVERLAY_H_
+#define ROWCALL_CORE_STORAGE_OVERLAY_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/kernels/row_format.h"
+#include "core/storage/key_index.h"
+#include "core/storage/row_store.h"
+#include "core/tensor/pages.h"
+
+namespace rowcall {
+
+// One shard's part of one delta. It does not change once built.
+template <typename Key>
+struct Patch {
+  explicit Patch(size_t row_bytes) : store(row_bytes) {}
+
+  int64_t bytes() const {
+    return std::ssize(keys) * int64_t{sizeof(Key) + sizeof(RowAddress)} +
+           text_bytes + stored * static_cast<int64_t>(store.row_bytes());
+  }
+
+  // The changes, in the order in which they apply. A null row deletes.
+  std::vector<Key> keys;
+  std::vector<RowAddress> rows;
+  int64_t table_rows = 0;  // Over all shards, afterwards.
+
+  RowStore store;  // What `rows` point into.
+  int64_t stored = 0;
+  std::deque<std::string> text;  // What string keys point into.
+  int64_t text_bytes = 0;
+};
+
+template <typename Key>
+using Patches = std::span<const std::shared_ptr<const Patch<Key>>>;
+
+// One index over a run of patches, shared by the versions that they make: a
+// version reads the first so many changes. So a lookup probes once however
+// many deltas wait to be absorbed, and a delta costs only its own size.
+//
+// Override() may run at any time. All else is for one thread at a time.
+template <typename Key>
+class Overlay {
+ public:
+  // Takes `patches`, and has room for `more` and then as much again.
+  static absl::StatusOr<std::shared_ptr<Overlay>> Create(
+      Patches<Key> patches, const Patch<Key>& more);
+  static int64_t EstimateBytes(int64_t changes, int64_t text_bytes);
+
+  bool HasRoomFor(const Patch<Key>& patch) const;
+  void Append(std::shared_ptr<const Patch<Key>> patch);
+
+  // Replaces the addresses of those `keys`, at most kFindBatch, that the first
+  // `changes` changes touch.
+  void Override(std::span<const Key> keys, uint32_t changes,
+                RowAddress* addresses) const;
+
+  Patches<Key> patches() const { return patches_; }
+  uint32_t changes() const { return changes_; }
+  int64_t bytes() const;  // With the patches'.
+
+ private:
+  struct Change {
+    RowAddress row;
+    uint32_t earlier;  // The same key's previous change, or kNoValue.
+  };
+
+  Overlay() = default;
+
+  Change* log() const { return reinterpret_cast<Change*>(log_.data()); }
+
+  std::unique_ptr<KeyIndex<Key>> latest_;  // Each key's last place in the log.
+  Pages log_;
+  std::vector<std::shared_ptr<const Patch<Key>>> patches_;
+  uint32_t changes_ = 0;
+  int64_t changes_left_ = 0;
+  int64_t text_left_ = 0;
+  int64_t patch_bytes_ = 0;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_STORAGE_OVERLAY_H_

@@ -1,0 +1,49 @@
+#ifndef ROWCALL_CORE_STORAGE_ROW_STORE_H_
+#define ROWCALL_CORE_STORAGE_ROW_STORE_H_
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "core/tensor/pages.h"
+
+namespace rowcall {
+
+// Numbered slots for rows, which never move: one block of the size first
+// asked for, then extensions that double. At() may run during Reserve() for
+// slots that exist already.
+class RowStore {
+ public:
+  explicit RowStore(size_t row_bytes) : row_bytes_(row_bytes) {}
+
+  // Makes the slots below `slots` exist.
+  absl::Status Reserve(uint64_t slots);
+
+  std::byte* At(uint64_t slot) const {
+    if (slot < first_slots_) [[likely]] {
+      return first_.data() + slot * row_bytes_;
+    }
+    const uint64_t place = slot - first_slots_ + (uint64_t{1} << kMinBits);
+    const auto bits = static_cast<size_t>(std::bit_width(place)) - 1;
+    return extensions_[bits - kMinBits].data() +
+           (place - (uint64_t{1} << bits)) * row_bytes_;
+  }
+
+  size_t row_bytes() const { return row_bytes_; }
+
+ private:
+  static constexpr size_t kMinBits = 6;  // Of the first extension's slots.
+
+  size_t row_bytes_;
+  uint64_t first_slots_ = 0;
+  Pages first_;
+  std::array<Pages, 64 - kMinBits> extensions_;
+  size_t extension_count_ = 0;
+  uint64_t capacity_ = 0;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_CORE_STORAGE_ROW_STORE_H_

@@ -1,0 +1,104 @@
+#include "net/codec/message.h"
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/message_lite.h"
+#include "grpcpp/support/byte_buffer.h"
+#include "grpcpp/support/slice.h"
+
+namespace rowcall::codec {
+namespace {
+
+using google::protobuf::io::CodedOutputStream;
+
+// Fewer bytes than this are quicker to copy than to keep track of.
+constexpr size_t kLeastBorrowed = 1024;
+
+uint32_t LengthDelimitedTag(int number) { return number << 3 | 2; }
+
+grpc::Slice Borrow(Piece bytes, std::shared_ptr<const void> owner) {
+  // Any of gRPC's threads may end the loan. The flag shows ThreadSanitizer,
+  // which cannot see into gRPC, that this comes after it was made.
+  struct Loan {
+    std::shared_ptr<const void> owner;
+    std::atomic<bool> made = false;
+  };
+  auto* loan = new Loan{std::move(owner)};
+  loan->made.store(true, std::memory_order_release);
+  const auto end = [](void* held) {
+    static_cast<Loan*>(held)->made.load(std::memory_order_acquire);
+    delete static_cast<Loan*>(held);
+  };
+  return {const_cast<std::byte*>(bytes.data()), bytes.size(), end, loan};
+}
+
+}  // namespace
+
+void Message::Append(const google::protobuf::MessageLite& fields) {
+  const size_t before = copied_.size();
+  // It fails only above 2 GiB, which the limits on requests rule out.
+  static_cast<void>(fields.AppendToString(&copied_));
+  size_ += copied_.size() - before;
+}
+
+void Message::AppendPrefix(int number, size_t size) {
+  std::array<uint8_t, 16> prefix;
+  uint8_t* end = CodedOutputStream::WriteTagToArray(LengthDelimitedTag(number),
+                                                    prefix.data());
+  end = CodedOutputStream::WriteVarint64ToArray(size, end);
+  Append(std::as_bytes(std::span(prefix.data(), end)), nullptr);
+}
+
+size_t Message::PrefixSize(int number, size_t size) {
+  return CodedOutputStream::VarintSize32(LengthDelimitedTag(number)) +
+         CodedOutputStream::VarintSize64(size);
+}
+
+void Message::Append(Piece bytes, std::shared_ptr<const void> owner) {
+  size_ += bytes.size();
+  if (bytes.size() < kLeastBorrowed) {
+    copied_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  } else {
+    borrowed_.push_back({copied_.size(), bytes, std::move(owner)});
+  }
+}
+
+grpc::ByteBuffer Message::Release() && {
+  const auto owner = std::make_shared<const std::string>(std::move(copied_));
+  const Piece copied = std::as_bytes(std::span(*owner));
+  std::vector<grpc::Slice> slices;
+  slices.reserve(2 * borrowed_.size() + 1);
+  size_t done = 0;
+  const auto copied_up_to = [&](size_t end) {
+    if (end > done)
+      slices.push_back(Borrow(copied.subspan(done, end - done), owner));
+    done = end;
+  };
+  for (Borrowed& field : borrowed_) {
+    copied_up_to(field.offset);
+    slices.push_back(Borrow(field.bytes, std::move(field.owner)));
+  }
+  copied_up_to(copied.size());
+  return {slices.data(), slices.size()};
+}
+
+Received Received::From(grpc::ByteBuffer& buffer) {
+  auto slices = std::make_shared<std::vector<grpc::Slice>>();
+  Received received;
+  if (buffer.Dump(slices.get()).ok()) {
+    received.pieces.reserve(slices->size());
+    for (const grpc::Slice& slice : *slices) {
+      received.pieces.push_back(
+          std::as_bytes(std::span(slice.begin(), slice.size())));
+    }
+  }
+  buffer.Clear();
+  received.owner = std::move(slices);
+  return received;
+}
+
+}  // namespace rowcall::codec

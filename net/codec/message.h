@@ -1,0 +1,62 @@
+#ifndef ROWCALL_NET_CODEC_MESSAGE_H_
+#define ROWCALL_NET_CODEC_MESSAGE_H_
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/base/piece_reader.h"
+
+namespace google::protobuf {
+class MessageLite;
+}
+namespace grpc {
+class ByteBuffer;
+}
+
+namespace rowcall::codec {
+
+// A protobuf encoding whose large fields stay where they are, so that rows go
+// from the buffer that they were gathered into straight to the socket.
+class Message {
+ public:
+  // Appends the fields of `fields`.
+  void Append(const google::protobuf::MessageLite& fields);
+
+  // Starts the length-delimited field `number`; its `size` bytes must follow.
+  void AppendPrefix(int number, size_t size);
+  static size_t PrefixSize(int number, size_t size);
+
+  // Appends `bytes`, which `owner` keeps alive.
+  void Append(Piece bytes, std::shared_ptr<const void> owner);
+
+  size_t size() const { return size_; }
+
+  // Hands the bytes over to gRPC.
+  grpc::ByteBuffer Release() &&;
+
+ private:
+  struct Borrowed {
+    size_t offset;  // Where in `copied_` it belongs.
+    Piece bytes;
+    std::shared_ptr<const void> owner;
+  };
+
+  std::string copied_;
+  std::vector<Borrowed> borrowed_;
+  size_t size_ = 0;
+};
+
+// A message as it arrived.
+struct Received {
+  std::vector<Piece> pieces;
+  std::shared_ptr<const void> owner;
+
+  // Empties `buffer`.
+  static Received From(grpc::ByteBuffer& buffer);
+};
+
+}  // namespace rowcall::codec
+
+#endif  // ROWCALL_NET_CODEC_MESSAGE_H_

@@ -1,0 +1,50 @@
+// ShardService's messages.
+
+#ifndef ROWCALL_NET_CODEC_SHARD_CODEC_H_
+#define ROWCALL_NET_CODEC_SHARD_CODEC_H_
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/base/piece_reader.h"
+#include "core/execute/shard_query.h"
+#include "rowcall/v1/shard.pb.h"
+
+namespace rowcall::codec {
+
+// The newest version of the protocol, and the oldest that is still spoken.
+inline constexpr uint32_t kProtocol = 1;
+inline constexpr uint32_t kOldestProtocol = 1;
+
+void Encode(const ShardQuery& query, v1::ShardQuery& message);
+
+// An upper bound on the bytes that `queries` add to a call's encoding.
+size_t EncodedSizeBound(std::span<const ShardQuery> queries);
+
+// Borrows the message that it was decoded from.
+struct DecodedCall {
+  std::vector<ShardQuery> queries;
+  std::vector<std::string_view> keys;  // Behind the queries' string ids.
+};
+
+// The memory that Decode() takes.
+int64_t DecodedBytes(const v1::Call& message);
+
+// Checks only what decoding needs; CheckShardQueries() does the rest.
+absl::StatusOr<DecodedCall> Decode(const v1::Call& message);
+
+// A call's error, with its reason.
+void EncodeError(const absl::Status& error, v1::Chunk& chunk);
+absl::Status DecodeError(const v1::Chunk& chunk);
+
+// Parses an ExchangeResponse's header, and returns a reader of its payload,
+// which holds exactly the header's chunks.
+absl::StatusOr<PieceReader> DecodeResponse(std::span<const Piece> pieces,
+                                           v1::ResponseHeader& header);
+
+}  // namespace rowcall::codec
+
+#endif  // ROWCALL_NET_CODEC_SHARD_CODEC_H_

@@ -1,0 +1,44 @@
+// Client connections, for the shard service and the public one alike.
+
+#ifndef ROWCALL_NET_TRANSPORT_DIALER_H_
+#define ROWCALL_NET_TRANSPORT_DIALER_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "rowcall/credentials.h"
+
+namespace grpc {
+class Channel;
+class ChannelCredentials;
+class ClientContext;
+}  // namespace grpc
+
+namespace rowcall {
+
+class TokenFile;
+
+// Opens connections with one set of credentials. Thread-safe.
+class Dialer {
+ public:
+  // Fails if a file cannot be read.
+  static absl::StatusOr<Dialer> Create(const Credentials& credentials);
+
+  // A channel with a connection of its own, no limit on reply size and quick
+  // reconnects. `authority` is the HOST:PORT that `address` was resolved from.
+  std::shared_ptr<grpc::Channel> Dial(const std::string& address,
+                                      const std::string& authority) const;
+
+  // Adds the bearer token, as its file has it now, to a call.
+  void Authorize(grpc::ClientContext& context) const;
+
+ private:
+  std::string server_name_;
+  std::shared_ptr<TokenFile> tokens_;  // Null without a token file.
+  std::shared_ptr<grpc::ChannelCredentials> transport_;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_NET_TRANSPORT_DIALER_H_

@@ -1,0 +1,169 @@
+#include "net/transport/transport.h"
+
+#include <list>
+#include <string>
+#include <utility>
+
+#include "core/base/reason.h"
+#include "core/base/status.h"
+#include "grpcpp/channel.h"
+#include "grpcpp/client_context.h"
+#include "grpcpp/completion_queue.h"
+#include "grpcpp/generic/generic_stub.h"
+#include "net/codec/error_details.h"
+
+namespace rowcall {
+namespace {
+
+constexpr const char* kMethod = "/rowcall.v1.ShardService/Exchange";
+
+class GrpcStream final : public Stream {
+ public:
+  // What gRPC hands back when an operation ends.
+  struct Tag {
+    GrpcStream* stream;
+    void (GrpcStream::*handle)(bool ok);
+  };
+
+  explicit GrpcStream(Listener& listener) : listener_(&listener) {}
+
+  void Start(const Dialer& dialer, const Endpoint& endpoint,
+             grpc::CompletionQueue& queue) {
+    dialer.Authorize(context_);
+    grpc::GenericStub stub(dialer.Dial(endpoint.address, endpoint.target));
+    call_ = stub.PrepareCall(&context_, kMethod, &queue);
+    call_->StartCall(Begin(started_));
+  }
+
+  void Write(codec::Message message) override {
+    if (finishing_) return;
+    call_->Write(std::move(message).Release(), Begin(written_));
+    Listen();
+  }
+
+  void Listen() override {
+    if (std::exchange(paused_, false)) ReadOrFinish(true);
+  }
+
+  void Abandon() override {
+    listener_ = nullptr;
+    context_.TryCancel();
+    Listen();
+  }
+
+  // Returns whether the stream has nothing left to wait for.
+  bool Handle(const Tag& tag, bool ok) {
+    (this->*tag.handle)(ok);
+    return --pending_ == 0 && !paused_;
+  }
+
+ private:
+  void* Begin(Tag& tag) {
+    ++pending_;
+    return &tag;
+  }
+
+  void ReadOrFinish(bool ok) {
+    finishing_ = !ok || listener_ == nullptr;
+    if (finishing_) {
+      call_->Finish(&status_, Begin(finished_));
+    } else {
+      call_->Read(&incoming_, Begin(read_));
+    }
+  }
+
+  void OnStarted(bool ok) {
+    ReadOrFinish(ok);
+    OnWritten(ok);
+  }
+
+  // A failed write needs no handling: the read fails too.
+  void OnWritten(bool ok) {
+    if (ok && listener_ != nullptr) listener_->OnWritable();
+  }
+
+  void OnRead(bool ok) {
+    if (!ok || listener_ == nullptr) return ReadOrFinish(false);
+    paused_ = true;
+    listener_->OnMessage(codec::Received::From(incoming_));
+  }
+
+  void OnFinished(bool /*ok*/) {
+    if (listener_ == nullptr) return;
+    absl::Status why(static_cast<absl::StatusCode>(status_.error_code()),
+                     status_.error_message());
+    if (codec::ReasonIn(status_.error_details()) == kOverloaded) {
+      why = AsOverload(why);
+    }
+    if (why.ok()) why = Unavailable("it has shut down");
+    if (absl::IsUnimplemented(why))
+      why = absl::UnimplementedError("it is not a Rowcall server");
+    std::exchange(listener_, nullptr)->OnClosed(why);
+  }
+
+  Listener* listener_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
+  grpc::ByteBuffer incoming_;
+  grpc::Status status_;
+  int pending_ = 0;
+  bool paused_ = false;  // No read is posted.
+  bool finishing_ = false;
+  Tag started_{this, &GrpcStream::OnStarted};
+  Tag written_{this, &GrpcStream::OnWritten};
+  Tag read_{this, &GrpcStream::OnRead};
+  Tag finished_{this, &GrpcStream::OnFinished};
+};
+
+}  // namespace
+
+struct Transport::State {
+  Dialer dialer;
+  grpc::CompletionQueue queue;
+  std::list<GrpcStream> streams;
+};
+
+Transport::Transport(Dialer dialer) : state_(std::make_unique<State>()) {
+  state_->dialer = std::move(dialer);
+}
+
+Transport::~Transport() {
+  for (GrpcStream& stream : state_->streams) stream.Abandon();
+  while (!state_->streams.empty()) Dispatch(Next(std::chrono::seconds(1)));
+  state_->queue.Shutdown();
+  Next({});
+}
+
+Stream* Transport::Open(const Endpoint& endpoint, Stream::Listener& listener) {
+  GrpcStream& stream = state_->streams.emplace_back(listener);
+  stream.Start(state_->dialer, endpoint, state_->queue);
+  return &stream;
+}
+
+Transport::Event Transport::Next(Clock::duration patience) {
+  // gRPC rounds up to milliseconds, so only the distant past means "do not
+  // wait".
+  const gpr_timespec deadline =
+      patience > Clock::duration::zero()
+          ? gpr_time_from_nanos(std::chrono::nanoseconds(patience).count(),
+                                GPR_TIMESPAN)
+          : gpr_inf_past(GPR_CLOCK_MONOTONIC);
+  Event event;
+  if (state_->queue.AsyncNext(&event.tag, &event.ok, deadline) !=
+      grpc::CompletionQueue::GOT_EVENT) {
+    return {};
+  }
+  return event;
+}
+
+void Transport::Dispatch(Event event) {
+  if (event.tag == nullptr) return;
+  const auto& tag = *static_cast<const GrpcStream::Tag*>(event.tag);
+  GrpcStream* stream = tag.stream;
+  if (stream->Handle(tag, event.ok)) {
+    state_->streams.remove_if(
+        [stream](const GrpcStream& other) { return &other == stream; });
+  }
+}
+
+}  // namespace rowcall

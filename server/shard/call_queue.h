@@ -1,0 +1,114 @@
+#ifndef ROWCALL_SERVER_SHARD_CALL_QUEUE_H_
+#define ROWCALL_SERVER_SHARD_CALL_QUEUE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/base/clock.h"
+#include "core/base/memory_budget.h"
+#include "core/execute/execution.h"
+#include "core/table/catalog.h"
+#include "net/codec/fields.h"
+#include "net/codec/message.h"
+#include "net/codec/shard_codec.h"
+#include "rowcall/description.h"
+#include "rowcall/v1/shard.pb.h"
+#include "server/services/admission.h"
+#include "server/services/rpc_server.h"
+
+namespace rowcall {
+
+// The calls that one router has sent, and their execution. Not thread-safe,
+// except for Read().
+//
+// Rows are read only when the stream can take another response, and only one
+// response's worth. So a large answer needs no large buffer and lets small ones
+// pass, work that expired is never done, and a router that stops reading holds
+// on to neither answers nor a version.
+class CallQueue {
+  struct Call {
+    explicit Call(MemoryAccount& account) : memory(account) {}
+
+    Reservation memory;
+    Admission::Slot slot;
+    v1::Call message;
+    codec::DecodedCall decoded;
+    Clock::time_point arrived;
+    Clock::time_point deadline;
+    size_t cost_so_far = 0;
+
+    size_t query = 0;  // The one being answered, as are the next two.
+    std::optional<Execution> execution;
+    std::vector<uint32_t> query_missing;
+    std::vector<v1::MissingKeys> missing;
+  };
+
+ public:
+  // One ExchangeRequest, with each of its calls admitted or refused.
+  struct Batch {
+    Reservation memory;          // For all but the admitted calls.
+    v1::ExchangeRequest fields;  // All but the calls.
+    std::list<Call> small;
+    std::list<Call> large;
+    std::vector<v1::Chunk> refusals;
+  };
+
+  // Borrows all but `limits`. `messages` holds what is not one call's.
+  CallQueue(const Catalog& catalog, const Limits& limits, Admission& admission,
+            MemoryAccount& messages, ServiceObserver& observer);
+
+  // Parses call by call, so that one for which there is no memory fails alone.
+  // An error is the whole stream's.
+  absl::StatusOr<Batch> Read(Piece request) const;
+
+  // Queues the batch's calls, and drops the ones that it cancels.
+  void Add(Batch batch);
+
+  bool empty() const { return size() == 0; }
+  size_t size() const {
+    return small_.size() + large_.size() + refusals_.size();
+  }
+
+  // Does the next stretch of work. Returns an ExchangeResponse with `header`,
+  // to which it adds the chunks.
+  codec::Message Respond(v1::ResponseHeader& header);
+
+  // Gives back the memory of that response.
+  void OnSent() { sending_.clear(); }
+
+ private:
+  // The response being made.
+  struct Response;
+
+  absl::StatusOr<std::shared_ptr<const Snapshot>> Find(
+      const v1::Call& call) const;
+  absl::Status ReadCall(Piece bytes, Batch& batch) const;
+  // Returns whether the call fits in one response.
+  absl::StatusOr<bool> Admit(Piece bytes, const codec::Footprint& footprint,
+                             Call& call) const;
+  void Drain(std::list<Call>& calls, Response& response);
+  absl::Status Advance(Call& call, Response& response, v1::Chunk& chunk);
+  void Report(const Call& call, const absl::Status& status) const;
+
+  const Catalog& catalog_;
+  const Limits limits_;
+  Admission& admission_;
+  MemoryAccount& messages_;
+  ServiceObserver& observer_;
+
+  std::list<Call> small_;
+  std::list<Call> large_;
+  bool large_first_ = false;
+  std::vector<v1::Chunk> refusals_;
+  Reservation refusals_memory_;
+  std::vector<Reservation> sending_;  // Of the calls that the response ends.
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_SERVER_SHARD_CALL_QUEUE_H_

@@ -1,0 +1,74 @@
+#ifndef ROWCALL_SERVER_VERSIONS_RESIDENT_VERSIONS_H_
+#define ROWCALL_SERVER_VERSIONS_RESIDENT_VERSIONS_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/base/memory_budget.h"
+#include "core/repository/loader.h"
+#include "core/table/snapshot.h"
+
+namespace rowcall {
+
+// The versions in a server's memory, and the account of that memory.
+// Thread-safe, and quick but for Tidy().
+class ResidentVersions {
+ public:
+  // The limit is in bytes; 0 for none. `budget` is kept told of their memory.
+  ResidentVersions(int64_t memory_limit, std::shared_ptr<MemoryBudget> budget)
+      : memory_limit_(memory_limit), budget_(std::move(budget)) {}
+
+  // Sets memory aside for a model's load, until Add() or CancelReservation().
+  // Fails with UNAVAILABLE if memory that will soon be free might make the
+  // difference, and otherwise with RESOURCE_EXHAUSTED.
+  absl::Status Reserve(const std::string& model, int64_t bytes);
+  void CancelReservation(const std::string& model);
+
+  // `version` must come without its pin.
+  void Add(LoadedVersion version);
+  // Its memory counts until Tidy() has freed it.
+  void Remove(const std::string& model, uint64_t version);
+
+  std::vector<LoadedVersion> VersionsOf(const std::string& model) const;
+  std::vector<std::shared_ptr<const Snapshot>> Snapshots() const;
+
+  struct Tidied {
+    bool replaced = false;    // Snapshots() has changed.
+    bool unfinished = false;  // A removed snapshot still has readers.
+    absl::Status problem;
+  };
+
+  // Frees the removed snapshots that nobody reads, so that no request thread
+  // has to; then absorbs the deltas that they held up, and replaces snapshots
+  // with their settled equals. For one thread at a time.
+  Tidied Tidy();
+
+ private:
+  using Versions = std::map<uint64_t, LoadedVersion>;
+
+  // These need the lock.
+  int64_t ReservedBytes() const;
+  int64_t UsedBytes() const;  // With those reserved.
+
+  void FreeUnread();
+  bool Replace(const std::shared_ptr<const TableShard>& table,
+               const std::shared_ptr<const TableShard>& settled);
+
+  const int64_t memory_limit_;
+  const std::shared_ptr<MemoryBudget> budget_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Versions> models_;  // None is empty.
+  std::vector<std::shared_ptr<const Snapshot>> removed_;
+  MemoryBlocks being_freed_;
+  std::map<std::string, int64_t> reserved_;
+};
+
+}  // namespace rowcall
+
+#endif  // ROWCALL_SERVER_VERSIONS_RESIDENT_VERSIONS_H_
