@@ -10,14 +10,14 @@ namespace rowcall::loadtest {
 namespace {
 
 template <typename T>
-T Load(const std::byte* values, size_t index) {
+T ValueAt(const std::byte* values, size_t index) {
   T value;
   std::memcpy(&value, values + index * sizeof(T), sizeof(T));
   return value;
 }
 
 double LoadHalf(const std::byte* values, size_t index) {
-  const auto bits = Load<uint16_t>(values, index);
+  const auto bits = ValueAt<uint16_t>(values, index);
   const int exponent = bits >> 10 & 31;
   const int fraction = bits & 1023;
   double magnitude = 0;
@@ -38,36 +38,37 @@ double DecodeValue(const RowFormat& format, const std::byte* row,
                    size_t index) {
   if (format.quantization == Quantization::kQ8) {
     const std::byte* tail = row + format.width;
-    const double code = Load<uint8_t>(row, index);
-    return code * Load<float>(tail, 0) + Load<float>(tail, 1);
+    const double code = ValueAt<uint8_t>(row, index);
+    return code * ValueAt<float>(tail, 0) + ValueAt<float>(tail, 1);
   }
   if (format.quantization == Quantization::kQ4) {
     const std::byte* tail = row + format.width / 2;
-    const int code = Load<uint8_t>(row, index / 2) >> (index % 2 * 4) & 15;
+    const int code = ValueAt<uint8_t>(row, index / 2) >> (index % 2 * 4) & 15;
     return code * LoadHalf(tail, 0) + LoadHalf(tail, 1);
   }
   switch (format.dtype) {
     case DType::kFloat16:
       return LoadHalf(row, index);
     case DType::kBFloat16:
-      return std::bit_cast<float>(uint32_t{Load<uint16_t>(row, index)} << 16);
+      return std::bit_cast<float>(uint32_t{ValueAt<uint16_t>(row, index)}
+                                  << 16);
     case DType::kFloat32:
-      return Load<float>(row, index);
+      return ValueAt<float>(row, index);
     case DType::kFloat64:
-      return Load<double>(row, index);
+      return ValueAt<double>(row, index);
     case DType::kInt8:
-      return Load<int8_t>(row, index);
+      return ValueAt<int8_t>(row, index);
     case DType::kInt16:
-      return Load<int16_t>(row, index);
+      return ValueAt<int16_t>(row, index);
     case DType::kInt32:
-      return Load<int32_t>(row, index);
+      return ValueAt<int32_t>(row, index);
     case DType::kInt64:
-      return static_cast<double>(Load<int64_t>(row, index));
+      return static_cast<double>(ValueAt<int64_t>(row, index));
     case DType::kUInt8:
     case DType::kBool:
       break;
   }
-  return Load<uint8_t>(row, index);
+  return ValueAt<uint8_t>(row, index);
 }
 
 double RoundingOf(DType dtype, double value) {

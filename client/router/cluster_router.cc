@@ -12,7 +12,9 @@
 #include "client/router/membership.h"
 #include "client/router/resolver.h"
 #include "core/base/status.h"
-#include "net/transport/dialer.h"
+#include "core/base/worker_pool.h"
+#include "core/lookup/choose_version.h"
+#include "net/transport/grpc_transport.h"
 
 namespace rowcall {
 namespace {
@@ -40,6 +42,7 @@ absl::Status CheckOptions(const Router::Options& options,
   return absl::OkStatus();
 }
 
+// Owns the lanes and all the threads, and deals lookups to the lanes.
 class LanedRouter final : public ClusterRouter {
  public:
   LanedRouter(Options options, Extras extras, const Dialer& dialer)
@@ -49,17 +52,25 @@ class LanedRouter final : public ClusterRouter {
                     extras_.on_reports),
         resolver_(options_.targets, membership_),
         workers_(std::in_place, options_.streams),
-        shared_{options_, extras_, membership_, *workers_, memory_} {
+        shared_{.options = options_,
+                .local = extras_.local,
+                .observer = extras_.observer != nullptr ? *extras_.observer
+                                                        : no_observer_,
+                .membership = membership_,
+                .memory = memory_,
+                .offload = std::bind_front(&WorkerPool::Post, &*workers_)} {
     for (int i = 0; i < options_.streams; ++i) {
-      lanes_.push_back(
-          std::make_unique<Lane>(shared_, dialer, /*reports=*/i == 0));
+      lanes_.push_back(std::make_unique<Lane>(shared_, NewGrpcTransport(dialer),
+                                              /*reports=*/i == 0));
+      pollers_.emplace_back(&Lane::Run, lanes_.back().get());
     }
   }
 
   ~LanedRouter() override {
     for (const auto& lane : lanes_) lane->Stop();
-    // Cancelled calls may still be ending on their callers' threads.
-    while (shared_.calls > 0) {
+    pollers_.clear();
+    // Cancelled lookups may still be ending on their callers' threads.
+    while (shared_.lookups > 0) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
     workers_.reset();  // Its last tasks still use the lanes.
@@ -142,8 +153,10 @@ class LanedRouter final : public ClusterRouter {
   std::optional<WorkerPool> workers_;
   MemoryBudget budget_;
   MemoryAccount memory_{budget_, options_.max_bytes_in_flight, /*small=*/0};
+  RouterObserver no_observer_;
   Lane::Shared shared_;
   std::vector<std::unique_ptr<Lane>> lanes_;
+  std::vector<std::jthread> pollers_;  // One for each lane.
   std::atomic<size_t> turn_{0};
 };
 

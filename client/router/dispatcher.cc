@@ -11,28 +11,26 @@ namespace {
 using std::chrono::milliseconds;
 
 // Waits of 2, 4, ... 128 ms: about a quarter of a second in all.
-constexpr int kMostRestarts = 7;
+constexpr int kMostPostponements = 7;
 
-// A part is hedged once it has taken three times what the shard's best replica
+// A call is hedged once it has taken three times what the shard's best replica
 // usually does, with more time for a large one.
-Clock::duration Allowance(const ShardCall& part,
+Clock::duration Allowance(const ShardCall& work,
                           Clock::duration least_latency) {
   return std::max<Clock::duration>(milliseconds(2), 3 * least_latency) +
-         std::chrono::nanoseconds(2 * Link::CostOf(part));
+         std::chrono::nanoseconds(2 * Link::CostOf(work));
 }
 
-absl::Status AboutServer(const absl::Status& status, const Leg& leg,
+absl::Status AboutServer(const absl::Status& status, const RemoteCall& call,
                          const Link& link) {
-  return Annotate(status, fmt::format("shard {} at {}", leg.part->shard,
+  return Annotate(status, fmt::format("shard {} at {}", call.work->shard,
                                       link.endpoint().address));
 }
 
-bool IsRunning(const Leg::Try& attempt) { return attempt.id != 0; }
-
-void CancelTries(Leg& leg) {
-  leg.hedge_at = Clock::time_point::max();
-  for (Leg::Try& attempt : leg.tries) {
-    if (IsRunning(attempt)) attempt.link->Cancel(std::exchange(attempt.id, 0));
+void CancelAttempts(RemoteCall& call) {
+  call.hedge_at = Clock::time_point::max();
+  for (Attempt& attempt : call.attempts) {
+    if (attempt.running()) attempt.link->Cancel(call);
   }
 }
 
@@ -95,11 +93,11 @@ bool Dispatcher::Tick(Clock::time_point now) {
   return probing;
 }
 
-Dispatcher::Choice Dispatcher::Choose(const Leg& leg) {
+Dispatcher::Choice Dispatcher::Choose(RemoteCall& call) {
   Choice choice;
   // The plan may be from a view with another layout.
-  if (view_->layout != leg.call->layout) return choice;
-  const std::vector<size_t>& replicas = view_->replicas[leg.part->shard];
+  if (view_->layout != call.lookup->layout) return choice;
+  const std::vector<size_t>& replicas = view_->replicas[call.work->shard];
   std::tuple<bool, bool, bool, size_t> best;
   // Ties go to each replica in turn.
   const size_t first = (++turn_ * 0x9e3779b97f4a7c15) >> 40;
@@ -108,12 +106,11 @@ Dispatcher::Choice Dispatcher::Choose(const Leg& leg) {
     const Member& member = view_->members[index];
     Link* link = member_links_[index];
     if (link == nullptr || link->server_id() != member.report->server_id ||
-        std::ranges::find(leg.tries, link, &Leg::Try::link) !=
-            leg.tries.end()) {
+        call.AttemptOn(link) != nullptr) {
       continue;
     }
     // A replica may hold a version that its report does not show yet.
-    const std::tuple rank{!member.Holds(*leg.call->model),
+    const std::tuple rank{!member.Holds(*call.lookup->model),
                           member.report->draining, link->slow(),
                           link->outstanding()};
     if (choice.candidates++ == 0 || rank < best) {
@@ -129,17 +126,16 @@ Dispatcher::Choice Dispatcher::Choose(const Leg& leg) {
   return choice;
 }
 
-absl::Status Dispatcher::Try(Leg& leg, const Choice& choice,
+absl::Status Dispatcher::Try(RemoteCall& call, const Choice& choice,
                              Clock::time_point now, bool hold) {
-  const Call& call = *leg.call;
-  const auto id = choice.link->Start(
-      {&leg, leg.part, call.model.get(), now, call.deadline});
-  if (!id.ok()) return AboutServer(id.status(), leg, *choice.link);
+  if (const absl::Status started = choice.link->Start(call, now);
+      !started.ok()) {
+    return AboutServer(started, call, *choice.link);
+  }
   if (!hold) choice.link->Flush();
-  leg.tries.push_back({choice.link, *id});
-  leg.allowance = Allowance(*leg.part, choice.least_latency);
-  leg.hedge_at =
-      choice.candidates > 1 ? now + leg.allowance : Clock::time_point::max();
+  call.allowance = Allowance(*call.work, choice.least_latency);
+  call.hedge_at =
+      choice.candidates > 1 ? now + call.allowance : Clock::time_point::max();
   return absl::OkStatus();
 }
 
@@ -147,36 +143,39 @@ void Dispatcher::Flush() {
   for (auto& [address, link] : links_) link.Flush();
 }
 
-void Dispatcher::Send(Call& call, Clock::time_point now, bool hold) {
+void Dispatcher::Send(RunningLookup& lookup, Clock::time_point now, bool hold) {
   Refresh();
   absl::InlinedVector<Choice, 8> choices;
-  for (Leg& leg : call.legs) {
-    choices.push_back(Choose(leg));
+  for (RemoteCall& call : lookup.remote_calls) {
+    choices.push_back(Choose(call));
     if (choices.back().link != nullptr) continue;
-    if (AwaitConnections(call, now)) return;
-    if (call.request->version == 0 && view_->HasPassed(*call.model) &&
-        Postpone(call, now)) {
+    if (AwaitConnections(lookup, now)) return;
+    if (lookup.request->version == 0 && view_->HasPassed(*lookup.model) &&
+        Postpone(lookup, now)) {
       return;
     }
-    leg.part->status = view_->ExplainShard(leg.part->shard, call.model.get());
-    if (!call.request->allow_partial) {
-      call.error = leg.part->status;
+    call.work->status =
+        view_->ExplainShard(call.work->shard, lookup.model.get());
+    if (!lookup.request->allow_partial) {
+      lookup.error = call.work->status;
       return;
     }
   }
-  for (size_t i = 0; i < choices.size() && call.error.ok(); ++i) {
+  for (size_t i = 0; i < choices.size() && lookup.error.ok(); ++i) {
     if (choices[i].link == nullptr) continue;
     retries_.Earn();
     hedges_.Earn();
-    ++call.open_legs;
-    if (absl::Status status = Try(call.legs[i], choices[i], now, hold);
+    ++lookup.open_calls;
+    if (absl::Status status =
+            Try(lookup.remote_calls[i], choices[i], now, hold);
         !status.ok()) {
-      Close(call.legs[i], std::move(status));
+      Close(lookup.remote_calls[i], std::move(status));
     }
   }
 }
 
-bool Dispatcher::AwaitConnections(Call& call, Clock::time_point now) {
+bool Dispatcher::AwaitConnections(RunningLookup& lookup,
+                                  Clock::time_point now) {
   Refresh();
   bool connecting = false;
   for (auto& [address, link] : links_) connecting |= link.Hurry(now);
@@ -189,55 +188,61 @@ bool Dispatcher::AwaitConnections(Call& call, Clock::time_point now) {
     connecting |= report ? link->server_id() != report->server_id
                          : !link->server_id().empty();
   }
-  return connecting && Postpone(call, now);
+  return connecting && Postpone(lookup, now);
 }
 
-bool Dispatcher::Postpone(Call& call, Clock::time_point now) {
-  const Clock::time_point restart_at = now + milliseconds(2 << call.restarts);
+bool Dispatcher::Postpone(RunningLookup& lookup, Clock::time_point now) {
+  const Clock::time_point resume_at =
+      now + milliseconds(2 << lookup.postponements);
   // Waiting for one shard must leave the others time to give a partial result.
   const Clock::time_point latest =
-      call.request->allow_partial
-          ? call.started + (call.deadline - call.started) / 4
-          : call.deadline;
-  if (call.restarts == kMostRestarts || restart_at >= latest) return false;
-  ++call.restarts;
-  call.restart_at = restart_at;
-  Withdraw(call);
+      lookup.request->allow_partial
+          ? lookup.started + (lookup.deadline - lookup.started) / 4
+          : lookup.deadline;
+  if (lookup.postponements == kMostPostponements || resume_at >= latest)
+    return false;
+  ++lookup.postponements;
+  lookup.resume_at = resume_at;
+  Withdraw(lookup);
+  using enum RunningLookup::State;
+  lookup.Enter(lookup.state() == kAnswering ? kAnsweringInVain : kPostponed);
   return true;
 }
 
-Clock::time_point Dispatcher::Hedge(Call& call, Clock::time_point now) {
+Clock::time_point Dispatcher::Hedge(RunningLookup& lookup,
+                                    Clock::time_point now) {
   Clock::time_point next = Clock::time_point::max();
-  for (Leg& leg : call.legs) {
-    if (leg.hedge_at <= now) {
-      leg.hedge_at = Clock::time_point::max();
-      if (IsRunning(leg.tries.back()))
-        leg.tries.back().link->MarkSlow(leg.allowance);
-      const Choice choice = Choose(leg);
+  for (RemoteCall& call : lookup.remote_calls) {
+    if (call.hedge_at <= now) {
+      call.hedge_at = Clock::time_point::max();
+      if (call.attempts.back().running())
+        call.attempts.back().link->MarkSlow(call.allowance);
+      const Choice choice = Choose(call);
       if (choice.link != nullptr && hedges_.Spend() &&
-          call.memory->Add(Link::MostBytes(*leg.part)).ok() &&
-          Try(leg, choice, now).ok() && options_.observer != nullptr) {
-        options_.observer->OnHedge();
+          lookup.memory->Add(Link::MostBytes(*call.work)).ok() &&
+          Try(call, choice, now).ok()) {
+        options_.observer.OnHedge();
       }
     }
-    next = std::min(next, leg.hedge_at);
+    next = std::min(next, call.hedge_at);
   }
   return next;
 }
 
-void Dispatcher::Withdraw(Call& call) {
-  for (Leg& leg : call.legs) CancelTries(leg);
-  call.open_legs = 0;
+void Dispatcher::Withdraw(RunningLookup& lookup) {
+  for (RemoteCall& call : lookup.remote_calls) CancelAttempts(call);
+  lookup.open_calls = 0;
 }
 
-void Dispatcher::Expire(Call& call) {
-  for (Leg& leg : call.legs) {
-    const auto running = std::ranges::find_if(leg.tries, IsRunning);
-    if (running == leg.tries.end()) continue;
-    leg.part->status = AboutServer(
-        DeadlineExceeded("no answer before the deadline"), leg, *running->link);
+void Dispatcher::Expire(RunningLookup& lookup) {
+  for (RemoteCall& call : lookup.remote_calls) {
+    const auto running = std::ranges::find_if(call.attempts, &Attempt::running);
+    if (running == call.attempts.end()) continue;
+    call.work->status =
+        AboutServer(DeadlineExceeded("no answer before the deadline"), call,
+                    *running->link);
   }
-  Withdraw(call);
+  Withdraw(lookup);
 }
 
 void Dispatcher::OnReport(const Link& link,
@@ -247,53 +252,52 @@ void Dispatcher::OnReport(const Link& link,
   Refresh();
 }
 
-void Dispatcher::OnEnded(Link& link, const Attempt& attempt,
-                         absl::StatusOr<Answer> answer) {
-  Leg& leg = *attempt.leg;
-  Call& call = *leg.call;
-  std::ranges::find(leg.tries, &link, &Leg::Try::link)->id = 0;
-  if (answer.ok()) {
-    if (options_.observer != nullptr) {
-      options_.observer->OnShardAnswer(leg.part->shard, leg.part->ids,
-                                       Clock::now() - attempt.started);
-    }
-    leg.part->answer = *std::move(answer);
-    Close(leg, absl::OkStatus());
-  } else if (std::ranges::none_of(leg.tries, IsRunning)) {
-    OnFailed(leg, AboutServer(answer.status(), leg, link));
+void Dispatcher::OnEnded(Link& link, RemoteCall& call, absl::Status status) {
+  RunningLookup& lookup = *call.lookup;
+  Attempt& attempt = *call.AttemptOn(&link);
+  Answer answer = std::move(attempt.answer);
+  if (status.ok()) {
+    options_.observer.OnShardAnswer(call.work->shard, call.work->ids,
+                                    Clock::now() - attempt.started);
+    call.work->answer = std::move(answer);
+    Close(call, std::move(status));
+  } else if (std::ranges::none_of(call.attempts, &Attempt::running)) {
+    OnFailed(call, AboutServer(status, call, link));
   }
-  if (call.open_legs == 0) options_.on_idle(call);
+  if (lookup.open_calls == 0) options_.on_idle(lookup);
 }
 
-void Dispatcher::OnFailed(Leg& leg, absl::Status status) {
+void Dispatcher::OnFailed(RemoteCall& call, absl::Status status) {
   // Only a lost stream or a version not held is the fault of one replica. An
   // overloaded one's work is not pushed on to the next.
   const bool not_held = absl::IsAborted(status);
   if (not_held || absl::IsUnavailable(status)) {
     Refresh();
     const Clock::time_point now = Clock::now();
-    const Choice choice = Choose(leg);
-    if (retries_.Spend() && (choice.link != nullptr ? Try(leg, choice, now).ok()
-                             : not_held             ? Postpone(*leg.call, now)
-                                        : AwaitConnections(*leg.call, now))) {
-      if (options_.observer != nullptr) options_.observer->OnRetry();
+    const Choice choice = Choose(call);
+    if (retries_.Spend() &&
+        (choice.link != nullptr ? Try(call, choice, now).ok()
+         : not_held             ? Postpone(*call.lookup, now)
+                                : AwaitConnections(*call.lookup, now))) {
+      options_.observer.OnRetry();
       return;
     }
     status = Unavailable("{}", Message(status));
   }
-  Close(leg, std::move(status));
+  Close(call, std::move(status));
 }
 
-void Dispatcher::Close(Leg& leg, absl::Status status) {
-  Call& call = *leg.call;
-  CancelTries(leg);
-  --call.open_legs;
+void Dispatcher::Close(RemoteCall& call, absl::Status status) {
+  RunningLookup& lookup = *call.lookup;
+  CancelAttempts(call);
+  ROWCALL_ASSERT(lookup.open_calls > 0);
+  --lookup.open_calls;
   if (!status.ok() &&
-      !(call.request->allow_partial && IsShardFailure(status))) {
-    call.error = status;
-    Withdraw(call);
+      !(lookup.request->allow_partial && IsShardFailure(status))) {
+    lookup.error = status;
+    Withdraw(lookup);
   }
-  leg.part->status = std::move(status);
+  call.work->status = std::move(status);
 }
 
 }  // namespace rowcall

@@ -9,45 +9,45 @@
 #include <vector>
 
 #include "client/router/budget.h"
-#include "client/router/call.h"
 #include "client/router/link.h"
 #include "client/router/membership.h"
 #include "client/router/observer.h"
+#include "client/router/running_lookup.h"
 #include "net/transport/transport.h"
 
 namespace rowcall {
 
-// Gets calls' legs answered over one link to each server: it picks replicas,
-// retries, hedges, and has a call start over when the cluster has moved on.
-// Not thread-safe.
+// A lane's policy towards replicas. It keeps a Link to each server, picks the
+// one that a call goes to, retries and hedges, and postpones a lookup when
+// waiting for a connection or a newer version would help. Not thread-safe.
 class Dispatcher final : private Link::Owner {
  public:
   struct Options {
     // One of a router's dispatchers passes its servers' reports on.
     bool reports = false;
-    RouterObserver* observer = nullptr;
-    // Told when a call has no open legs left.
-    std::function<void(Call&)> on_idle;
+    RouterObserver& observer;
+    // Told when a lookup has no open calls left.
+    std::function<void(RunningLookup&)> on_idle;
   };
 
   Dispatcher(Membership& membership, Transport& transport, Options options);
 
-  // Sends the call's legs, or sets its `restart_at`. With `hold`, they wait for
-  // Flush(), so that other calls can share their messages.
-  void Send(Call& call, Clock::time_point now, bool hold);
+  // Sends the lookup's calls, or postpones it. With `hold`, they wait for
+  // Flush(), so that other lookups can share their messages.
+  void Send(RunningLookup& lookup, Clock::time_point now, bool hold);
   void Flush();
 
-  // Sets `restart_at` if a connection that could help is being made.
-  bool AwaitConnections(Call& call, Clock::time_point now);
+  // Postpones it if a connection that could help is being made.
+  bool AwaitConnections(RunningLookup& lookup, Clock::time_point now);
 
   // Sends the hedges that are due, and returns when the next one is.
-  Clock::time_point Hedge(Call& call, Clock::time_point now);
+  Clock::time_point Hedge(RunningLookup& lookup, Clock::time_point now);
 
-  // Withdraws the open legs.
-  void Withdraw(Call& call);
+  // Withdraws the open calls.
+  void Withdraw(RunningLookup& lookup);
 
-  // Fails the open legs with DEADLINE_EXCEEDED, naming their servers.
-  void Expire(Call& call);
+  // Fails the open calls with DEADLINE_EXCEEDED, naming their servers.
+  void Expire(RunningLookup& lookup);
 
   // Keeps the links up. Returns whether one is timing a ping, for which events
   // must be taken as they come.
@@ -62,17 +62,16 @@ class Dispatcher final : private Link::Owner {
 
   void OnReport(const Link& link,
                 absl::StatusOr<std::shared_ptr<const Report>> news) override;
-  void OnEnded(Link& link, const Attempt& attempt,
-               absl::StatusOr<Answer> answer) override;
+  void OnEnded(Link& link, RemoteCall& call, absl::Status status) override;
 
   void Refresh();
   void RemoveStaleLinks();
-  Choice Choose(const Leg& leg);
-  absl::Status Try(Leg& leg, const Choice& choice, Clock::time_point now,
-                   bool hold = false);
-  void OnFailed(Leg& leg, absl::Status status);
-  bool Postpone(Call& call, Clock::time_point now);
-  void Close(Leg& leg, absl::Status status);
+  Choice Choose(RemoteCall& call);
+  absl::Status Try(RemoteCall& call, const Choice& choice,
+                   Clock::time_point now, bool hold = false);
+  void OnFailed(RemoteCall& call, absl::Status status);
+  bool Postpone(RunningLookup& lookup, Clock::time_point now);
+  void Close(RemoteCall& call, absl::Status status);
 
   Membership& membership_;
   Transport& transport_;

@@ -3,98 +3,106 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <functional>
 #include <memory>
-#include <mutex>
-#include <thread>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "client/router/call.h"
-#include "client/router/cluster_router.h"
 #include "client/router/dispatcher.h"
 #include "client/router/membership.h"
-#include "core/base/worker_pool.h"
+#include "client/router/planner.h"
+#include "client/router/running_lookup.h"
+#include "core/base/mutex.h"
 #include "net/transport/transport.h"
 
 namespace rowcall {
 
-// One stream to each server, and the calls that use them, from admission to
-// the merged reply. Thread-safe.
+// Takes lookups from admission to the merged reply, over one stream to each
+// server. A router has several lanes, each with its own lock, so that callers
+// on different cores do not wait for each other. Thread-safe.
 //
 // One thread at a time polls the streams. A blocking caller does so itself if
 // no other thread is, which saves it the two thread switches that would
-// otherwise be a third of a small lookup. The lane's own thread polls for
-// asynchronous calls, and now and then when the lane is idle.
+// otherwise be a third of a small lookup. The thread in Run() polls for
+// asynchronous lookups, and now and then when the lane is idle.
 class Lane {
  public:
   // What a router's lanes have in common.
   struct Shared {
     const Router::Options& options;
-    const ClusterRouter::Extras& extras;
+    const Catalog* local;  // The embedding server's own shard, or null.
+    RouterObserver& observer;
     Membership& membership;
-    WorkerPool& workers;  // For large asynchronous calls.
     MemoryAccount& memory;
-    std::atomic<int64_t> calls{0};
-    // The local parts that the workers are answering, and their cost.
-    std::atomic<int64_t> long_parts{0};
+    // Has a worker thread run a step of a large asynchronous lookup.
+    std::function<void(std::function<void()>)> offload;
+
+    std::atomic<int64_t> lookups{0};
+    // The local calls that the workers are answering, and their cost.
+    std::atomic<int64_t> long_calls{0};
     std::atomic<int64_t> long_cost{0};
   };
 
-  Lane(Shared& shared, Dialer dialer, bool reports);
+  // Only one lane of a router `reports` what it hears to the Membership.
+  Lane(Shared& shared, std::unique_ptr<Transport> transport, bool reports);
 
-  // Cancels the calls that are running, and refuses new ones.
-  void Stop();
+  // Polls whenever no caller does, until Stop().
+  void Run() ABSL_LOCKS_EXCLUDED(mutex_);
+  // One step of that, for a simulation, which has no thread to give to Run().
+  void PollOnce() ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Cancels the lookups that are running, and refuses new ones.
+  void Stop() ABSL_LOCKS_EXCLUDED(mutex_);
 
   absl::StatusOr<Reply> Lookup(const Request& request);
   // `memory` is as for ClusterRouter::LookupWithin(), or null.
   void LookupAsync(Request request, Client::Callback done, Reservation* memory);
 
  private:
-  using CallPtr = std::shared_ptr<Call>;
-  using Lock = std::unique_lock<std::mutex>;
+  using LookupPtr = std::shared_ptr<RunningLookup>;
+  using enum RunningLookup::State;
 
-  // These run without the lock.
-  absl::Status Admit(const CallPtr& call);
-  void Shed() const;
-  void Launch(const CallPtr& call);
-  absl::Status CheckRequest(Call& call, const ClusterView& view);
-  absl::Status MakeParts(Call& call, const ClusterView& view);
-  absl::Status Reserve(Call& call, int64_t bytes) const;
-  absl::Status CheckWorkersQueue(const Call& call) const;
-  void Send(const CallPtr& call, const ClusterView& view,
-            const absl::Status& planned);
-  void AnswerLocally(const CallPtr& call, Clock::time_point started);
-  void Deliver(const CallPtr& call);
-  absl::StatusOr<Reply> Conclude(Call& call);
-  void Run();
+  // The steps of a lookup, in order.
+  absl::Status Admit(const LookupPtr& lookup) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Launch(const LookupPtr& lookup) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status MakeCalls(RunningLookup& lookup, const ClusterView& view);
+  void Send(const LookupPtr& lookup, const ClusterView& view,
+            const absl::Status& planned) ABSL_LOCKS_EXCLUDED(mutex_);
+  void AnswerLocally(const LookupPtr& lookup, Clock::time_point started)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  void Settle(RunningLookup& lookup) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Deliver(const LookupPtr& lookup) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::StatusOr<Reply> Conclude(RunningLookup& lookup)
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // These need the lock.
-  void Settle(Call& call);
-  void Abort(Call& call, absl::Status error);
-  void RunTimers(Clock::time_point now);
-  void HandOver();
+  void Abort(RunningLookup& lookup, absl::Status error)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RunTimers(Clock::time_point now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Unlocks, and does what was put off until then.
-  void Release(Lock& lock);
-  // Waits for one event and handles it. Returns whether there was one.
-  bool Poll(Lock& lock, Clock::duration patience);
+  void Release() ABSL_UNLOCK_FUNCTION(mutex_);
+  // Waits for one event, without the lock, and handles it. Returns whether
+  // there was one.
+  bool Poll(Clock::duration patience) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Stops polling, and wakes a thread that needs it done.
+  void HandOver() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Shared& shared_;
-  std::atomic<unsigned> turn_{0};
+  Planner planner_;
+  const std::unique_ptr<Transport> transport_;
 
-  std::mutex mutex_;
-  Transport transport_;
-  Dispatcher dispatcher_;
-  absl::flat_hash_map<Call*, CallPtr> calls_;
-  std::vector<CallPtr> put_off_;  // To wake, deliver or start over.
-  Clock::time_point next_timer_;  // No call has an earlier one.
-  Clock::time_point next_tick_;
+  Mutex mutex_;
+  Dispatcher dispatcher_ ABSL_GUARDED_BY(mutex_);
+  std::vector<LookupPtr> lookups_ ABSL_GUARDED_BY(mutex_);  // Not finished.
+  int async_lookups_ ABSL_GUARDED_BY(mutex_) = 0;           // Of those.
+  // To wake, deliver or plan again.
+  std::vector<LookupPtr> put_off_ ABSL_GUARDED_BY(mutex_);
+  // No lookup has an earlier one.
+  Clock::time_point next_timer_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point next_tick_ ABSL_GUARDED_BY(mutex_);
 
-  bool polling_ = false;
-  int async_calls_ = 0;
-  Clock::time_point poll_until_;
-  bool stopping_ = false;
-  std::condition_variable wanted_;  // Wakes `thread_`.
-  std::thread thread_;
+  bool polling_ ABSL_GUARDED_BY(mutex_) = false;
+  Clock::time_point poll_until_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::condition_variable wanted_;  // Wakes Run().
 };
 
 }  // namespace rowcall

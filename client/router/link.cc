@@ -27,8 +27,8 @@ constexpr milliseconds kConnectPatience{250};
 // A window holds 128 of the shortest calls, or 8 long ones.
 constexpr size_t kWindow = size_t{16} << 20;
 constexpr size_t kLongCall = kWindow / 8;
-size_t WindowShare(const ShardCall& part) {
-  return std::clamp(Link::CostOf(part), kWindow / 128, kLongCall);
+size_t WindowShare(const ShardCall& work) {
+  return std::clamp(Link::CostOf(work), kWindow / 128, kLongCall);
 }
 
 // A piece of an answer keeps the whole buffer that it arrived in. One that is
@@ -49,62 +49,69 @@ Link::Link(Endpoint endpoint, Transport& transport, Owner& owner)
       header_(std::make_unique<v1::ResponseHeader>()) {}
 
 Link::~Link() {
+  ROWCALL_ASSERT(running_.empty());
   if (stream_ != nullptr) stream_->Abandon();
 }
 
-size_t Link::CostOf(const ShardCall& part) {
+size_t Link::CostOf(const ShardCall& work) {
   constexpr size_t kPerCall = 4096;
-  return kPerCall + part.cost;
+  return kPerCall + work.cost;
 }
 
-Link::Window& Link::WindowOf(const ShardCall& part) {
-  return CostOf(part) < kLongCall ? short_calls_ : long_calls_;
+Link::Window& Link::WindowOf(const ShardCall& work) {
+  return CostOf(work) < kLongCall ? short_calls_ : long_calls_;
 }
 
-int64_t Link::MostBytes(const ShardCall& part) {
+int64_t Link::MostBytes(const ShardCall& work) {
   // The message, its encoding, the answer, and a list of missing keys as it
   // arrives and as it is kept.
-  return 2 * codec::EncodedSizeBound(part.queries) + part.answer_bytes +
-         2 * sizeof(uint32_t) * part.keys;
+  return 2 * codec::EncodedSizeBound(work.queries) + work.answer_bytes +
+         2 * sizeof(uint32_t) * work.keys;
 }
 
-absl::StatusOr<uint64_t> Link::Start(const Attempt& attempt) {
+absl::Status Link::Start(RemoteCall& call, Clock::time_point now) {
+  ROWCALL_ASSERT(!server_id_.empty() && call.AttemptOn(this) == nullptr);
   constexpr size_t kCallFields = 64;
-  const size_t bytes = codec::EncodedSizeBound(attempt.part->queries) +
-                       kCallFields + attempt.model->name.size() +
-                       attempt.model->content_id.size();
+  const ModelInfo& model = *call.lookup->model;
+  const size_t bytes = codec::EncodedSizeBound(call.work->queries) +
+                       kCallFields + model.name.size() +
+                       model.content_id.size();
   if (bytes + kControlBytes > max_request_bytes_) {
     return ResourceExhausted(
         "a message of {} is above its limit of {}; split the request or raise "
         "--max-request-bytes",
         FormatBytes(bytes + kControlBytes), FormatBytes(max_request_bytes_));
   }
-  std::deque<uint64_t>& unsent = WindowOf(*attempt.part).unsent;
-  // Behind a long queue, a call would expire just as its turn came.
+  std::deque<uint64_t>& unsent = WindowOf(*call.work).unsent;
   if (const auto oldest =
-          unsent.empty() ? pending_.end() : pending_.find(unsent.front());
-      oldest != pending_.end() &&
-      attempt.started - oldest->second.attempt.started >
-          (attempt.deadline - attempt.started) / 4) {
-    return Overloaded("{} calls are waiting for it", unsent.size());
+          unsent.empty() ? running_.end() : running_.find(unsent.front());
+      oldest != running_.end()) {
+    RETURN_IF_ERROR(
+        CheckQueueWait(now - oldest->second->AttemptOn(this)->started,
+                       call.lookup->deadline - now));
   }
-  pending_.emplace(++last_id_, Pending{attempt, bytes});
-  outstanding_ += CostOf(*attempt.part);
+  call.attempts.push_back({this, ++last_id_, now, bytes});
+  running_.emplace(last_id_, &call);
+  outstanding_ += CostOf(*call.work);
   unsent.push_back(last_id_);
-  return last_id_;
+  return absl::OkStatus();
 }
 
-void Link::Cancel(uint64_t id) {
-  // It may be among the attempts that OnClosed() is ending.
-  if (pending_.contains(id) && Remove(id).sent) cancelled_.push_back(id);
+void Link::Cancel(RemoteCall& call) {
+  Attempt& attempt = *call.AttemptOn(this);
+  if (attempt.sent) cancelled_.push_back(attempt.id);
+  End(call).answer = {};
 }
 
-Link::Pending Link::Remove(uint64_t id) {
-  Pending pending = std::move(pending_.extract(id).mapped());
-  const ShardCall& part = *pending.attempt.part;
-  outstanding_ -= CostOf(part);
-  if (pending.sent) WindowOf(part).used -= WindowShare(part);
-  return pending;
+Attempt& Link::End(RemoteCall& call) {
+  Attempt& attempt = *call.AttemptOn(this);
+  ROWCALL_ASSERT(running_.contains(attempt.id));
+  running_.erase(std::exchange(attempt.id, 0));
+  outstanding_ -= CostOf(*call.work);
+  if (attempt.sent) WindowOf(*call.work).used -= WindowShare(*call.work);
+  ROWCALL_ASSERT(!running_.empty() ||
+                 outstanding_ + short_calls_.used + long_calls_.used == 0);
+  return attempt;
 }
 
 void Link::Tick(Clock::time_point now) {
@@ -151,14 +158,21 @@ void Link::OnClosed(const absl::Status& why) {
   next_tick_ = Clock::now() + backoff_;
   owner_.OnReport(*this, why);
 
-  // Ending one attempt can cancel another, so each is looked up afresh.
-  while (!pending_.empty()) {
-    const Pending ended = Remove(pending_.begin()->first);
+  // The oldest is retried first. Ending one attempt can cancel another, so each
+  // is looked up afresh.
+  std::vector<uint64_t> ids;
+  ids.reserve(running_.size());
+  for (const auto& [id, call] : running_) ids.push_back(id);
+  std::ranges::sort(ids);
+  for (const uint64_t id : ids) {
+    if (!running_.contains(id)) continue;
+    RemoteCall& call = *running_[id];
+    const Attempt& ended = End(call);
     // A server that had no memory for a large message ends the stream. Sending
     // that message again would end the next stream too.
     const bool to_blame = absl::IsResourceExhausted(why) && ended.sent &&
                           ended.request_bytes > kCoalescedBytes;
-    owner_.OnEnded(*this, ended.attempt,
+    owner_.OnEnded(*this, call,
                    to_blame ? why : Unavailable("{}", Message(why)));
   }
   short_calls_.unsent.clear();
@@ -207,29 +221,30 @@ void Link::AddCalls(Window& window, v1::ExchangeRequest& request,
   const Clock::time_point now = Clock::now();
   for (; !window.unsent.empty() && window.used < kWindow;
        window.unsent.pop_front()) {
-    const auto found = pending_.find(window.unsent.front());
-    if (found == pending_.end() || found->second.attempt.deadline <= now)
-      continue;
-    Pending& pending = found->second;
+    const auto found = running_.find(window.unsent.front());
+    if (found == running_.end()) continue;
+    RemoteCall& call = *found->second;
+    const RunningLookup& lookup = *call.lookup;
+    if (lookup.deadline <= now) continue;
+    Attempt& attempt = *call.AttemptOn(this);
     if (request.calls_size() > 0 &&
-        bytes + pending.request_bytes >
+        bytes + attempt.request_bytes >
             std::min(kCoalescedBytes, max_request_bytes_))
       return;
-    bytes += pending.request_bytes;
+    bytes += attempt.request_bytes;
 
-    const Attempt& attempt = pending.attempt;
-    v1::Call& call = *request.add_calls();
-    call.set_id(found->first);
-    call.set_timeout_micros(
-        std::chrono::ceil<std::chrono::microseconds>(attempt.deadline - now)
+    v1::Call& message = *request.add_calls();
+    message.set_id(attempt.id);
+    message.set_timeout_micros(
+        std::chrono::ceil<std::chrono::microseconds>(lookup.deadline - now)
             .count());
-    call.set_model(attempt.model->name);
-    call.set_version(attempt.model->version);
-    call.set_content_id(attempt.model->content_id);
-    for (const ShardQuery& query : attempt.part->queries)
-      codec::Encode(query, *call.add_queries());
-    pending.sent = true;
-    window.used += WindowShare(*attempt.part);
+    message.set_model(lookup.model->name);
+    message.set_version(lookup.model->version);
+    message.set_content_id(lookup.model->content_id);
+    for (const ShardQuery& query : call.work->queries)
+      codec::Encode(query, *message.add_queries());
+    attempt.sent = true;
+    window.used += WindowShare(*call.work);
   }
 }
 
@@ -248,7 +263,7 @@ void Link::OnMessage(const codec::Received& message) {
   Flush();
   // After the last answer, listening waits for the next call or tick.
   const bool idle =
-      header_->chunks_size() > 0 && pending_.empty() && !awaits_pong_;
+      header_->chunks_size() > 0 && running_.empty() && !awaits_pong_;
   if (stream_ != nullptr && !idle) stream_->Listen();
 }
 
@@ -277,12 +292,13 @@ absl::Status Link::ReadNews(const v1::ResponseHeader& header) {
 
 void Link::ReadChunk(const v1::Chunk& chunk, const codec::Received& message,
                      PieceReader& payload) {
-  const auto found = pending_.find(chunk.id());
-  if (found == pending_.end()) {
+  const auto found = running_.find(chunk.id());
+  if (found == running_.end()) {
     payload.Skip(chunk.size());
     return;
   }
-  Answer& answer = found->second.answer;
+  RemoteCall& call = *found->second;
+  Answer& answer = call.AttemptOn(this)->answer;
   if (!chunk.more() || chunk.size() >= kLeastKept) {
     payload.Visit(chunk.size(),
                   [&](Piece piece) { answer.pieces.push_back(piece); });
@@ -295,24 +311,22 @@ void Link::ReadChunk(const v1::Chunk& chunk, const codec::Received& message,
   }
   if (chunk.more()) return;
 
-  Pending pending = Remove(chunk.id());
+  const Clock::duration took = Clock::now() - End(call).started;
   if (chunk.code() != 0) {
-    owner_.OnEnded(*this, pending.attempt, codec::DecodeError(chunk));
-    return;
+    return owner_.OnEnded(*this, call, codec::DecodeError(chunk));
   }
-  const size_t queries = pending.attempt.part->queries.size();
+  const size_t queries = call.work->queries.size();
   for (const v1::MissingKeys& missing : chunk.missing()) {
     if (missing.query() >= queries) continue;
-    pending.answer.missing.resize(queries);
-    pending.answer.missing[missing.query()].assign(missing.positions().begin(),
-                                                   missing.positions().end());
+    answer.missing.resize(queries);
+    answer.missing[missing.query()].assign(missing.positions().begin(),
+                                           missing.positions().end());
   }
-  const Clock::duration took = Clock::now() - pending.attempt.started;
   if (took <= slow_allowance_) slow_allowance_ = {};
   latency_ = latency_ == Clock::duration::zero()
                  ? took
                  : latency_ + (took - latency_) / 16;
-  owner_.OnEnded(*this, pending.attempt, std::move(pending.answer));
+  owner_.OnEnded(*this, call, absl::OkStatus());
 }
 
 }  // namespace rowcall

@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "client/router/cluster_view.h"
+#include "client/router/running_lookup.h"
 #include "core/base/clock.h"
 #include "core/lookup/plan.h"
 #include "core/table/catalog.h"
@@ -24,21 +25,10 @@ class ExchangeRequest;
 class ResponseHeader;
 }  // namespace v1
 
-struct Leg;
-
-// One try at getting one part of a plan answered by one server. What it points
-// to must last until it ends or is cancelled.
-struct Attempt {
-  Leg* leg = nullptr;
-  const ShardCall* part = nullptr;
-  const ModelInfo* model = nullptr;
-  Clock::time_point started;
-  Clock::time_point deadline;
-};
-
-// A stream to one server that reconnects by itself, and the calls on it. Calls
-// that arrive while a write is under way go out together in the next. Not
-// thread-safe.
+// A lane's connection to one server. It reconnects by itself, notices silence,
+// and speaks the router's side of the shard protocol, so that the Dispatcher
+// deals only in attempts that start and end. Attempts that start while a write
+// is under way go out together in the next. Not thread-safe.
 class Link final : private Stream::Listener {
  public:
   class Owner {
@@ -48,25 +38,27 @@ class Link final : private Stream::Listener {
     virtual void OnReport(
         const Link& link,
         absl::StatusOr<std::shared_ptr<const Report>> news) = 0;
-    // A broken stream ends its attempts with UNAVAILABLE.
-    virtual void OnEnded(Link& link, const Attempt& attempt,
-                         absl::StatusOr<Answer> answer) = 0;
+    // The call's attempt on `link` has ended, and has its answer if `status` is
+    // OK. A broken stream ends its attempts with UNAVAILABLE.
+    virtual void OnEnded(Link& link, RemoteCall& call, absl::Status status) = 0;
   };
 
   Link(Endpoint endpoint, Transport& transport, Owner& owner);
   ~Link() override;
 
-  // Only while connected. Returns an id for Cancel(), or why the server cannot
-  // take the attempt. It goes out with the next Flush().
-  absl::StatusOr<uint64_t> Start(const Attempt& attempt);
-  void Cancel(uint64_t id);
+  // Adds an attempt to `call`, which must last until that ends or is cancelled,
+  // or says why the server cannot take it. It goes out with the next Flush().
+  // Only while connected.
+  absl::Status Start(RemoteCall& call, Clock::time_point now);
+  // Ends a running attempt, and does not tell the owner.
+  void Cancel(RemoteCall& call);
   void Flush();
 
   // Reconnects and pings when those are due. Call every few milliseconds.
   void Tick(Clock::time_point now);
 
   // Tries to connect now rather than when it is due, unless it just has.
-  // Returns whether an attempt is under way that is still worth waiting for.
+  // Returns whether a connection is being made that is still worth waiting for.
   bool Hurry(Clock::time_point now);
 
   void Drop(const absl::Status& why);
@@ -80,25 +72,17 @@ class Link final : private Stream::Listener {
   }
 
   const Endpoint& endpoint() const { return endpoint_; }
-  const std::string& server_id() const {
-    return server_id_;
-  }  // Empty unless connected.
+  // Empty unless connected.
+  const std::string& server_id() const { return server_id_; }
   size_t outstanding() const { return outstanding_; }   // As CostOf().
   Clock::duration latency() const { return latency_; }  // Zero until known.
 
-  // The part's cost, and that of making a call.
-  static size_t CostOf(const ShardCall& part);
-  // The most memory that one attempt at the part takes.
-  static int64_t MostBytes(const ShardCall& part);
+  // The work's cost, and that of sending it.
+  static size_t CostOf(const ShardCall& work);
+  // The most memory that one attempt at it takes.
+  static int64_t MostBytes(const ShardCall& work);
 
  private:
-  struct Pending {
-    Attempt attempt;
-    size_t request_bytes = 0;
-    bool sent = false;
-    Answer answer;
-  };
-
   // Only so much is sent before it is answered. The rest waits here, where it
   // can still expire or be cancelled at no cost to the server.
   struct Window {
@@ -106,7 +90,7 @@ class Link final : private Stream::Listener {
     std::deque<uint64_t> unsent;  // May name attempts that were cancelled.
   };
 
-  Window& WindowOf(const ShardCall& part);
+  Window& WindowOf(const ShardCall& work);
 
   void OnWritable() override;
   void OnMessage(const codec::Received& message) override;
@@ -117,7 +101,7 @@ class Link final : private Stream::Listener {
   absl::Status ReadNews(const v1::ResponseHeader& header);
   void ReadChunk(const v1::Chunk& chunk, const codec::Received& message,
                  PieceReader& payload);
-  Pending Remove(uint64_t id);
+  Attempt& End(RemoteCall& call);
 
   const Endpoint endpoint_;
   Transport& transport_;
@@ -129,7 +113,7 @@ class Link final : private Stream::Listener {
   std::string server_id_;
   size_t max_request_bytes_ = 0;
 
-  absl::flat_hash_map<uint64_t, Pending> pending_;
+  absl::flat_hash_map<uint64_t, RemoteCall*> running_;  // By attempt.
   // Long calls have a window of their own, so that they hold up no others.
   Window short_calls_;
   Window long_calls_;

@@ -40,14 +40,16 @@ Membership::Membership(const std::vector<std::string>& targets, Catalog* local,
 }
 
 std::shared_ptr<const ClusterView> Membership::view() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return view_;
 }
 
 std::shared_ptr<const ClusterView> Membership::NextView(
     const ClusterView& seen, Clock::time_point deadline) const {
-  std::unique_lock lock(mutex_);
-  changed_.wait_until(lock, deadline, [&] { return view_.get() != &seen; });
+  const MutexLock lock(mutex_);
+  while (view_.get() == &seen && Clock::now() < deadline) {
+    mutex_.WaitFor(changed_, deadline - Clock::now());
+  }
   return view_;
 }
 
@@ -91,7 +93,7 @@ void Membership::Hear(const std::string& address,
 }
 
 bool Membership::Update(const std::function<bool(std::vector<Member>&)>& edit) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<Member> members = view_->members;
   if (!edit(members)) return false;
   view_ = std::make_shared<ClusterView>(BuildView(std::move(members), *view_));

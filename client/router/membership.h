@@ -4,18 +4,20 @@
 #include <condition_variable>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/router/cluster_view.h"
 #include "core/base/clock.h"
+#include "core/base/mutex.h"
 #include "core/table/catalog.h"
 
 namespace rowcall {
 
-// Keeps a router's view of its cluster current. Thread-safe.
+// Keeps a router's view of its cluster current. The Resolver, one lane and the
+// local Catalog tell it what they learn; each change makes a new ClusterView,
+// which lookups read with no lock held. Thread-safe.
 class Membership {
  public:
   // `local` may be null. `on_reports`, if set, hears of changes to the others.
@@ -42,9 +44,9 @@ class Membership {
   bool Update(const std::function<bool(std::vector<Member>&)>& edit);
 
   const std::function<void()> on_reports_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::condition_variable changed_;
-  std::shared_ptr<const ClusterView> view_;
+  std::shared_ptr<const ClusterView> view_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<void> subscription_;
 };
 

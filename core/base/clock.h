@@ -9,7 +9,14 @@
 namespace rowcall {
 
 // Deadlines and latencies are measured on a clock that never jumps.
-using Clock = std::chrono::steady_clock;
+struct Clock : std::chrono::steady_clock {
+  static time_point now() {
+    return simulated != nullptr ? *simulated : steady_clock::now();
+  }
+
+  // A simulation with one thread points this at its own time.
+  static inline const time_point* simulated = nullptr;
+};
 
 // The time `timeout` from now. Beyond a year it is cut, so that deadlines can
 // be added and subtracted without overflow.

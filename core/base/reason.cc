@@ -21,6 +21,12 @@ bool IsOverload(const absl::Status& status) {
          status.GetPayload(kReasonKey).has_value();
 }
 
+absl::Status CheckQueueWait(std::chrono::nanoseconds wait,
+                            std::chrono::nanoseconds timeout) {
+  if (wait.count() <= 0 || wait <= timeout / 4) return absl::OkStatus();
+  return Overloaded("lookups wait for over a quarter of this one's timeout");
+}
+
 std::string_view ReasonOf(const absl::Status& status) {
   if (!absl::IsResourceExhausted(status)) return {};
   return IsOverload(status) ? kOverloaded : kLimitExceeded;

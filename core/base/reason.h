@@ -4,6 +4,7 @@
 #ifndef ROWCALL_CORE_BASE_REASON_H_
 #define ROWCALL_CORE_BASE_REASON_H_
 
+#include <chrono>
 #include <string_view>
 #include <utility>
 
@@ -28,6 +29,12 @@ absl::Status Overloaded(fmt::format_string<Args...> format, Args&&... args) {
       ResourceExhausted("{}{}", kOverloadedText,
                         fmt::format(format, std::forward<Args>(args)...)));
 }
+
+// The rule by which every queue sheds work. Behind a long queue, work would
+// expire just as its turn came, so it is refused as overload if it would wait
+// for over a quarter of its timeout.
+absl::Status CheckQueueWait(std::chrono::nanoseconds wait,
+                            std::chrono::nanoseconds timeout);
 
 // Empty if the code says it all.
 std::string_view ReasonOf(const absl::Status& status);

@@ -9,25 +9,27 @@ WorkerPool::WorkerPool(int threads) {
 }
 
 WorkerPool::~WorkerPool() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   stopping_ = true;
   changed_.notify_all();
 }
 
 void WorkerPool::Post(std::function<void()> task) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   tasks_.push_back(std::move(task));
   changed_.notify_one();
 }
 
 void WorkerPool::Work() {
   while (true) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
-    if (tasks_.empty()) return;
-    const std::function<void()> task = std::move(tasks_.front());
-    tasks_.pop_front();
-    lock.unlock();
+    std::function<void()> task;
+    {
+      const MutexLock lock(mutex_);
+      while (!stopping_ && tasks_.empty()) mutex_.Wait(changed_);
+      if (tasks_.empty()) return;
+      task = std::move(tasks_.front());
+      tasks_.pop_front();
+    }
     task();
   }
 }

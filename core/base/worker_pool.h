@@ -4,13 +4,15 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
 
+#include "core/base/mutex.h"
+
 namespace rowcall {
 
-// Runs tasks in order of arrival. Its users bound how many they post.
+// Takes long work off the threads that handle the network, and runs it in order
+// of arrival. Its users bound how many they post.
 // Thread-safe.
 class WorkerPool {
  public:
@@ -22,10 +24,10 @@ class WorkerPool {
  private:
   void Work();
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::function<void()>> tasks_;
-  bool stopping_ = false;
+  std::deque<std::function<void()>> tasks_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_;
 };
 

@@ -13,12 +13,13 @@ namespace rowcall {
 
 absl::StatusOr<std::unique_ptr<TokenFile>> TokenFile::Open(std::string path) {
   std::unique_ptr<TokenFile> file(new TokenFile(std::move(path)));
+  const MutexLock lock(file->mutex_);
   RETURN_IF_ERROR(file->Reload());
   return file;
 }
 
 std::shared_ptr<const TokenFile::Tokens> TokenFile::Current() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::chrono::steady_clock::now() >= fresh_until_) {
     const absl::Status status = Reload();
     if (!status.ok() && !warned_) {

@@ -3,11 +3,11 @@
 
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/base/mutex.h"
 
 namespace rowcall {
 
@@ -27,14 +27,14 @@ class TokenFile {
  private:
   explicit TokenFile(std::string path) : path_(std::move(path)) {}
 
-  absl::Status Reload();
+  absl::Status Reload() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string path_;
 
-  std::mutex mutex_;
-  std::shared_ptr<const Tokens> tokens_;
-  std::chrono::steady_clock::time_point fresh_until_;
-  bool warned_ = false;
+  Mutex mutex_;
+  std::shared_ptr<const Tokens> tokens_ ABSL_GUARDED_BY(mutex_);
+  std::chrono::steady_clock::time_point fresh_until_ ABSL_GUARDED_BY(mutex_);
+  bool warned_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace rowcall

@@ -1,19 +1,18 @@
-// The router's only contact with gRPC: streams, and the queue of their events.
+// How a router's messages reach servers. The router knows only these
+// interfaces, so a simulation can take the network's place.
 
 #ifndef ROWCALL_NET_TRANSPORT_TRANSPORT_H_
 #define ROWCALL_NET_TRANSPORT_TRANSPORT_H_
-
-#include <memory>
 
 #include "absl/status/status.h"
 #include "core/base/clock.h"
 #include "net/codec/message.h"
 #include "net/transport/address.h"
-#include "net/transport/dialer.h"
 
 namespace rowcall {
 
-// One ShardService.Exchange stream on a connection of its own.
+// One ShardService.Exchange stream on a connection of its own. Its listener is
+// called only from Transport::Dispatch(), never from the stream's own methods.
 class Stream {
  public:
   class Listener {
@@ -40,28 +39,22 @@ class Stream {
   ~Stream() = default;
 };
 
-// Owns its streams. Next() may run beside the other methods of the transport
-// and its streams; those need a common lock.
+// Opens streams, owns them and delivers their events. Wait() may run beside the
+// other methods of the transport and its streams; those need a common lock.
 class Transport {
  public:
-  struct Event {
-    void* tag = nullptr;  // Null if nothing happened.
-    bool ok = false;
-  };
+  // Abandons the streams that are left.
+  virtual ~Transport() = default;
 
-  explicit Transport(Dialer dialer);
-  ~Transport();
+  virtual Stream* Open(const Endpoint& endpoint,
+                       Stream::Listener& listener) = 0;
 
-  Stream* Open(const Endpoint& endpoint, Stream::Listener& listener);
-
-  Event Next(Clock::duration patience);
+  // Returns whether an event came within `patience`. If so, the same thread
+  // must call Dispatch() before any thread waits again.
+  virtual bool Wait(Clock::duration patience) = 0;
 
   // Calls the listener that the event concerns.
-  void Dispatch(Event event);
-
- private:
-  struct State;
-  std::unique_ptr<State> state_;
+  virtual void Dispatch() = 0;
 };
 
 }  // namespace rowcall

@@ -5,7 +5,7 @@
 
 #include "core/base/memory_budget.h"
 #include "core/base/worker_pool.h"
-#include "server/services/admission.h"
+#include "server/admission.h"
 #include "server/services/rpc_server.h"
 
 namespace rowcall {

@@ -46,7 +46,7 @@ void EventLoop::Start() {
 
 void EventLoop::Join() {
   if (thread_.joinable()) thread_.join();
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::exchange(shut_down_, true)) return;
   queue_->Shutdown();
   void* event = nullptr;
@@ -56,7 +56,7 @@ void EventLoop::Join() {
 }
 
 void EventLoop::Nudge() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (shut_down_ || std::exchange(nudged_, true)) return;
   alarm_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), this);
 }
@@ -74,7 +74,7 @@ void EventLoop::Run() {
                            grpc::CompletionQueue::GOT_EVENT;
     if (got_event) {
       if (event == this) {
-        const std::scoped_lock lock(mutex_);
+        const MutexLock lock(mutex_);
         nudged_ = false;
         next_tick = {};
       } else {

@@ -5,10 +5,10 @@
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <thread>
 
 #include "core/base/clock.h"
+#include "core/base/mutex.h"
 #include "grpcpp/alarm.h"
 #include "grpcpp/completion_queue.h"
 
@@ -90,10 +90,10 @@ class EventLoop {
   std::deque<Deferred> deferred_;
   Clock::time_point deferred_due_;
 
-  std::mutex mutex_;  // Guards the next three.
-  grpc::Alarm alarm_;
-  bool nudged_ = false;
-  bool shut_down_ = false;
+  Mutex mutex_;
+  grpc::Alarm alarm_ ABSL_GUARDED_BY(mutex_);
+  bool nudged_ ABSL_GUARDED_BY(mutex_) = false;
+  bool shut_down_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::thread thread_;
 };

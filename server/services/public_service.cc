@@ -31,9 +31,8 @@ class Lookup final : public Responder {
     }
     if (inbound_->IsLargerThan(kLargeRequestBytes)) {
       context_.public_workers.Post([this] { Route(); });
-    } else if (WouldExpireWaiting()) {
-      Refuse(
-          Overloaded("lookups wait for over a quarter of this one's timeout"));
+    } else if (const absl::Status wait = CheckWait(); !wait.ok()) {
+      Refuse(wait);
     } else {
       rpc_.loop().Defer([this] { Route(); });
     }
@@ -42,11 +41,9 @@ class Lookup final : public Responder {
   void OnError(const absl::Status& error) override { Answer(error); }
 
  private:
-  // Behind a long queue, a call would expire just as its turn came.
-  bool WouldExpireWaiting() const {
-    const absl::Duration backlog =
-        absl::FromChrono(rpc_.loop().Backlog(Clock::now()));
-    return backlog > absl::ZeroDuration() && backlog > rpc_.TimeLeft() / 4;
+  absl::Status CheckWait() const {
+    return CheckQueueWait(rpc_.loop().Backlog(Clock::now()),
+                          absl::ToChronoNanoseconds(rpc_.TimeLeft()));
   }
 
   void Refuse(const absl::Status& error) {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cassert>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "core/base/assert.h"
+#include "core/base/mutex.h"
 #include "core/base/reason.h"
 #include "net/codec/error_details.h"
 #include "server/services/authenticator.h"
@@ -110,14 +110,14 @@ class RpcHandler final : public Handler, private Rpc {
   std::stop_token stop() const override { return stop_.get_token(); }
 
   void Read() override {
-    assert(!reading_ && !finished_.load());
+    ROWCALL_ASSERT(!reading_ && !finished_.load());
     reading_ = true;
     visit_->StartReading();
     stream_.Read(&incoming_, Begin(read_));
   }
 
   void Write(codec::Message message) override {
-    assert(!writing_ && !finished_.load());
+    ROWCALL_ASSERT(!writing_ && !finished_.load());
     writing_ = true;
     StartWriteClock(message.size());
     stream_.Write(std::move(message).Release(), Begin(written_));
@@ -125,11 +125,11 @@ class RpcHandler final : public Handler, private Rpc {
 
   void Offload(WorkerPool& workers, std::function<void()> work,
                std::function<void()> then) override {
-    assert(!after_work_);
+    ROWCALL_ASSERT(!after_work_);
     after_work_ = std::move(then);
     workers.Post([this, work = std::move(work), tag = Begin(worked_)] {
       work();
-      const std::scoped_lock lock(handing_over_);
+      const MutexLock lock(handing_over_);
       alarm_.emplace().Set(loop_.queue(), gpr_inf_past(GPR_CLOCK_MONOTONIC),
                            tag);
     });
@@ -155,23 +155,23 @@ class RpcHandler final : public Handler, private Rpc {
   }
 
   void Finish(codec::Message reply) override {
-    assert(!writing_);
+    ROWCALL_ASSERT(!writing_);
     MarkFinished();
     StartWriteClock(reply.size());
-    const std::scoped_lock lock(handing_over_);
+    const MutexLock lock(handing_over_);
     stream_.WriteAndFinish(std::move(reply).Release(), {}, grpc::Status::OK,
                            &sent_);
   }
 
   void MarkFinished() {
-    [[maybe_unused]] const bool again = finished_.exchange(true);
-    assert(!again);
+    const bool again = finished_.exchange(true);
+    ROWCALL_ASSERT(!again);
   }
 
   void SendStatus(const absl::Status& status) {
     const grpc::Status last = ToGrpc(status);
     StartWriteClock(0);
-    const std::scoped_lock lock(handing_over_);
+    const MutexLock lock(handing_over_);
     stream_.Finish(last, &sent_);
   }
 
@@ -197,7 +197,7 @@ class RpcHandler final : public Handler, private Rpc {
     if (finished_.load()) return;
     if (IsOverload(error)) source_.context.observer.OnShed();
     responder_->OnError(error);
-    assert(finished_.load());
+    ROWCALL_ASSERT(finished_.load());
   }
 
   void OnArrived(bool ok) {
@@ -263,13 +263,13 @@ class RpcHandler final : public Handler, private Rpc {
   }
 
   void OnSent() {
-    const std::scoped_lock lock(handing_over_);
+    const MutexLock lock(handing_over_);
     write_deadline_ = Clock::time_point::max();
   }
 
   void OnWorked() {
     {
-      const std::scoped_lock lock(handing_over_);
+      const MutexLock lock(handing_over_);
     }
     std::exchange(after_work_, nullptr)();
   }
@@ -297,7 +297,7 @@ class RpcHandler final : public Handler, private Rpc {
   std::optional<grpc::Alarm> alarm_;
   // Held by a thread that starts an operation off the loop, since the
   // operation's event may come before the call that started it has returned.
-  std::mutex handing_over_;
+  Mutex handing_over_;
 
   Tag arrived_{this, [this](bool ok) { OnArrived(ok); }};
   Tag read_{this, [this](bool ok) { OnRead(ok); }};

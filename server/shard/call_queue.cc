@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "core/base/assert.h"
 #include "core/base/reason.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -74,19 +75,9 @@ struct CallQueue::Response {
   }
 };
 
-CallQueue::CallQueue(const Catalog& catalog, const Limits& limits,
-                     Admission& admission, MemoryAccount& messages,
-                     ServiceObserver& observer)
-    : catalog_(catalog),
-      limits_(limits),
-      admission_(admission),
-      messages_(messages),
-      observer_(observer),
-      refusals_memory_(messages) {}
-
 absl::StatusOr<CallQueue::Batch> CallQueue::Read(Piece request) const {
   RETURN_IF_ERROR(CheckCounts(request));
-  Batch batch{.memory = Reservation(messages_)};
+  Batch batch{.memory = Reservation(context_.messages)};
   std::string others;
   int open_groups = 0;  // What is in a group is not the request's own.
   while (const std::optional<codec::Field> field = codec::TakeField(request)) {
@@ -115,7 +106,7 @@ absl::Status CallQueue::ReadCall(Piece bytes, Batch& batch) const {
   const auto footprint = codec::Measure(bytes, *v1::Call::descriptor());
   if (!footprint) return NotARequest();
   std::list<Call> added;
-  Call& call = added.emplace_back(admission_.memory());
+  Call& call = added.emplace_back(context_.admission.memory());
   call.arrived = Clock::now();
   const absl::StatusOr<bool> small = Admit(bytes, *footprint, call);
   if (small.ok()) {
@@ -123,8 +114,8 @@ absl::Status CallQueue::ReadCall(Piece bytes, Batch& batch) const {
     queue.splice(queue.end(), added);
     return absl::OkStatus();
   }
-  if (IsOverload(small.status())) observer_.OnShed();
-  Report(call, small.status());
+  if (IsOverload(small.status())) context_.observer.OnShed();
+  Observe(call, small.status());
   RETURN_IF_ERROR(batch.memory.Add(kCallBytes));
   batch.refusals.emplace_back().set_id(IdOf(bytes));
   codec::EncodeError(small.status(), batch.refusals.back());
@@ -145,7 +136,7 @@ void CallQueue::Add(Batch batch) {
       if (!std::binary_search(cancelled.begin(), cancelled.end(),
                               call.message.id()))
         return false;
-      Report(call, absl::CancelledError());
+      Observe(call, absl::CancelledError());
       return true;
     });
   }
@@ -154,7 +145,7 @@ void CallQueue::Add(Batch batch) {
 absl::StatusOr<std::shared_ptr<const Snapshot>> CallQueue::Find(
     const v1::Call& call) const {
   std::shared_ptr<const Snapshot> snapshot =
-      catalog_.Find(call.model(), call.version());
+      context_.catalog.Find(call.model(), call.version());
   if (snapshot && snapshot->model->content_id == call.content_id())
     return snapshot;
   return Aborted("it {} version {} of model {}",
@@ -165,7 +156,7 @@ absl::StatusOr<std::shared_ptr<const Snapshot>> CallQueue::Find(
 absl::StatusOr<bool> CallQueue::Admit(Piece bytes,
                                       const codec::Footprint& footprint,
                                       Call& call) const {
-  ASSIGN_OR_RETURN(call.slot, admission_.TakeSlot());
+  ASSIGN_OR_RETURN(call.slot, context_.admission.TakeSlot());
   RETURN_IF_ERROR(call.memory.Add(kCallBytes + footprint.bytes));
   if (!call.message.ParseFromArray(bytes.data(), bytes.size())) {
     return InvalidArgument("the call is not a valid Call");
@@ -175,8 +166,8 @@ absl::StatusOr<bool> CallQueue::Admit(Piece bytes,
   ASSIGN_OR_RETURN(const auto snapshot, Find(call.message));
   RETURN_IF_ERROR(call.memory.Add(codec::DecodedBytes(call.message)));
   ASSIGN_OR_RETURN(call.decoded, codec::Decode(call.message));
-  RETURN_IF_ERROR(
-      CheckShardQueries(call.decoded.queries, *snapshot->model, limits_));
+  RETURN_IF_ERROR(CheckShardQueries(call.decoded.queries, *snapshot->model,
+                                    context_.limits));
 
   Execution::Stretch whole{};
   size_t keys = 0;
@@ -197,6 +188,7 @@ absl::StatusOr<bool> CallQueue::Admit(Piece bytes,
 }
 
 codec::Message CallQueue::Respond(v1::ResponseHeader& header) {
+  ROWCALL_ASSERT(sending_.empty());
   if (!refusals_.empty()) {
     for (v1::Chunk& refusal : std::exchange(refusals_, {})) {
       *header.add_chunks() = std::move(refusal);
@@ -243,7 +235,7 @@ void CallQueue::Drain(std::list<Call>& calls, Response& response) {
       for (v1::MissingKeys& keys : call.missing)
         *chunk.add_missing() = std::move(keys);
     }
-    Report(call, status);
+    Observe(call, status);
     sending_.push_back(std::move(call.memory));
     calls.pop_front();
   }
@@ -252,7 +244,7 @@ void CallQueue::Drain(std::list<Call>& calls, Response& response) {
 absl::Status CallQueue::Advance(Call& call, Response& response,
                                 v1::Chunk& chunk) {
   if (Clock::now() >= call.deadline) {
-    observer_.OnShed();
+    context_.observer.OnShed();
     return DeadlineExceeded("the deadline passed before its turn came");
   }
   ASSIGN_OR_RETURN(const auto snapshot, Find(call.message));
@@ -275,8 +267,8 @@ absl::Status CallQueue::Advance(Call& call, Response& response,
     chunk.set_size(chunk.size() + stretch.bytes);
     if (!call.execution->done()) continue;
 
-    observer_.OnShardQuery(*snapshot->model, table, query.ids.size(),
-                           call.query_missing.size());
+    context_.observer.OnShardQuery(*snapshot->model, table, query.ids.size(),
+                                   call.query_missing.size());
     if (!call.query_missing.empty()) {
       call.missing.emplace_back().set_query(call.query);
       codec::Append<uint32_t>(call.query_missing,
@@ -289,8 +281,8 @@ absl::Status CallQueue::Advance(Call& call, Response& response,
   return absl::OkStatus();
 }
 
-void CallQueue::Report(const Call& call, const absl::Status& status) const {
-  observer_.OnShardCall(status.code(), Clock::now() - call.arrived);
+void CallQueue::Observe(const Call& call, const absl::Status& status) const {
+  context_.observer.OnShardCall(status.code(), Clock::now() - call.arrived);
 }
 
 }  // namespace rowcall

@@ -18,10 +18,20 @@
 #include "net/codec/shard_codec.h"
 #include "rowcall/description.h"
 #include "rowcall/v1/shard.pb.h"
-#include "server/services/admission.h"
-#include "server/services/rpc_server.h"
+#include "server/admission.h"
+#include "server/observer.h"
 
 namespace rowcall {
+
+// What a server's sessions share. What it refers to outlives them.
+struct ShardContext {
+  const Catalog& catalog;
+  Limits limits;
+  int64_t max_request_bytes;
+  Admission& admission;
+  MemoryAccount& messages;  // For what is not one call's.
+  ServiceObserver& observer;
+};
 
 // The calls that one router has sent, and their execution. Not thread-safe,
 // except for Read().
@@ -58,9 +68,8 @@ class CallQueue {
     std::vector<v1::Chunk> refusals;
   };
 
-  // Borrows all but `limits`. `messages` holds what is not one call's.
-  CallQueue(const Catalog& catalog, const Limits& limits, Admission& admission,
-            MemoryAccount& messages, ServiceObserver& observer);
+  explicit CallQueue(const ShardContext& context)
+      : context_(context), refusals_memory_(context.messages) {}
 
   // Parses call by call, so that one for which there is no memory fails alone.
   // An error is the whole stream's.
@@ -93,13 +102,9 @@ class CallQueue {
                              Call& call) const;
   void Drain(std::list<Call>& calls, Response& response);
   absl::Status Advance(Call& call, Response& response, v1::Chunk& chunk);
-  void Report(const Call& call, const absl::Status& status) const;
+  void Observe(const Call& call, const absl::Status& status) const;
 
-  const Catalog& catalog_;
-  const Limits limits_;
-  Admission& admission_;
-  MemoryAccount& messages_;
-  ServiceObserver& observer_;
+  const ShardContext context_;
 
   std::list<Call> small_;
   std::list<Call> large_;

@@ -61,6 +61,7 @@ std::map<uint64_t, Outcome> Drain(CallQueue& queue) {
   while (!queue.empty()) {
     v1::ResponseHeader header;
     grpc::ByteBuffer buffer = queue.Respond(header).Release();
+    queue.OnSent();
     const auto received = codec::Received::From(buffer);
     auto payload = codec::DecodeResponse(received.pieces, header);
     Require(payload.ok(), "a router can read the response");
@@ -113,7 +114,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   MemoryAccount messages(budget);
   Admission admission(budget, /*max_calls=*/8, /*max_bytes=*/1 << 30);
   NoObserver observer;
-  CallQueue queue(catalog, kLimits, admission, messages, observer);
+  CallQueue queue(
+      {catalog, kLimits, kUnbounded, admission, messages, observer});
   // Whatever the bytes are, reading them is safe and gives its memory back.
   queue.Read(std::as_bytes(std::span(data, size))).IgnoreError();
   Require(budget.used() == 0, "a dropped batch holds no memory");
@@ -131,7 +133,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     Require(outcomes.contains(id) && outcomes.at(id) == outcome,
             "chunks add up to the answer");
   }
-  queue.OnSent();
   Require(budget.used() == 0, "answered calls hold no memory");
   return 0;
 }

@@ -1,4 +1,4 @@
-#include "server/services/admission.h"
+#include "server/admission.h"
 
 #include <algorithm>
 

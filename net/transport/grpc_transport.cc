@@ -1,4 +1,4 @@
-#include "net/transport/transport.h"
+#include "net/transport/grpc_transport.h"
 
 #include <list>
 #include <string>
@@ -115,55 +115,59 @@ class GrpcStream final : public Stream {
   Tag finished_{this, &GrpcStream::OnFinished};
 };
 
-}  // namespace
+// Streams that share one completion queue.
+class GrpcTransport final : public Transport {
+ public:
+  explicit GrpcTransport(Dialer dialer) : dialer_(std::move(dialer)) {}
 
-struct Transport::State {
-  Dialer dialer;
-  grpc::CompletionQueue queue;
-  std::list<GrpcStream> streams;
+  ~GrpcTransport() override {
+    for (GrpcStream& stream : streams_) stream.Abandon();
+    while (!streams_.empty()) {
+      if (Wait(std::chrono::seconds(1))) Dispatch();
+    }
+    queue_.Shutdown();
+    Wait({});
+  }
+
+  Stream* Open(const Endpoint& endpoint, Stream::Listener& listener) override {
+    GrpcStream& stream = streams_.emplace_back(listener);
+    stream.Start(dialer_, endpoint, queue_);
+    return &stream;
+  }
+
+  bool Wait(Clock::duration patience) override {
+    // gRPC rounds up to milliseconds, so only the distant past means "do not
+    // wait".
+    const gpr_timespec deadline =
+        patience > Clock::duration::zero()
+            ? gpr_time_from_nanos(std::chrono::nanoseconds(patience).count(),
+                                  GPR_TIMESPAN)
+            : gpr_inf_past(GPR_CLOCK_MONOTONIC);
+    return queue_.AsyncNext(&tag_, &ok_, deadline) ==
+           grpc::CompletionQueue::GOT_EVENT;
+  }
+
+  void Dispatch() override {
+    const auto& tag = *static_cast<const GrpcStream::Tag*>(tag_);
+    GrpcStream* stream = tag.stream;
+    if (stream->Handle(tag, ok_)) {
+      streams_.remove_if(
+          [stream](const GrpcStream& other) { return &other == stream; });
+    }
+  }
+
+ private:
+  const Dialer dialer_;
+  grpc::CompletionQueue queue_;
+  std::list<GrpcStream> streams_;
+  void* tag_ = nullptr;  // With `ok_`, the last event.
+  bool ok_ = false;
 };
 
-Transport::Transport(Dialer dialer) : state_(std::make_unique<State>()) {
-  state_->dialer = std::move(dialer);
-}
+}  // namespace
 
-Transport::~Transport() {
-  for (GrpcStream& stream : state_->streams) stream.Abandon();
-  while (!state_->streams.empty()) Dispatch(Next(std::chrono::seconds(1)));
-  state_->queue.Shutdown();
-  Next({});
-}
-
-Stream* Transport::Open(const Endpoint& endpoint, Stream::Listener& listener) {
-  GrpcStream& stream = state_->streams.emplace_back(listener);
-  stream.Start(state_->dialer, endpoint, state_->queue);
-  return &stream;
-}
-
-Transport::Event Transport::Next(Clock::duration patience) {
-  // gRPC rounds up to milliseconds, so only the distant past means "do not
-  // wait".
-  const gpr_timespec deadline =
-      patience > Clock::duration::zero()
-          ? gpr_time_from_nanos(std::chrono::nanoseconds(patience).count(),
-                                GPR_TIMESPAN)
-          : gpr_inf_past(GPR_CLOCK_MONOTONIC);
-  Event event;
-  if (state_->queue.AsyncNext(&event.tag, &event.ok, deadline) !=
-      grpc::CompletionQueue::GOT_EVENT) {
-    return {};
-  }
-  return event;
-}
-
-void Transport::Dispatch(Event event) {
-  if (event.tag == nullptr) return;
-  const auto& tag = *static_cast<const GrpcStream::Tag*>(event.tag);
-  GrpcStream* stream = tag.stream;
-  if (stream->Handle(tag, event.ok)) {
-    state_->streams.remove_if(
-        [stream](const GrpcStream& other) { return &other == stream; });
-  }
+std::unique_ptr<Transport> NewGrpcTransport(Dialer dialer) {
+  return std::make_unique<GrpcTransport>(std::move(dialer));
 }
 
 }  // namespace rowcall

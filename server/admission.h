@@ -1,5 +1,5 @@
-#ifndef ROWCALL_SERVER_SERVICES_ADMISSION_H_
-#define ROWCALL_SERVER_SERVICES_ADMISSION_H_
+#ifndef ROWCALL_SERVER_ADMISSION_H_
+#define ROWCALL_SERVER_ADMISSION_H_
 
 #include <atomic>
 #include <cstdint>
@@ -33,4 +33,4 @@ class Admission {
 
 }  // namespace rowcall
 
-#endif  // ROWCALL_SERVER_SERVICES_ADMISSION_H_
+#endif  // ROWCALL_SERVER_ADMISSION_H_
