@@ -18,9 +18,12 @@
 
 namespace rowcall::flags {
 
-// Not thread-safe. What its values point to must outlive Parse().
+// Gives every program the same --help, messages and sources of values: the
+// arguments, then the environment, then a config file. Add the flags, and call
+// Parse() once. Not thread-safe. What its values point to must outlive Parse().
 class CommandLine {
  public:
+  // What Add() returns, so that the caller can mark the flag.
   class Flag {
    public:
     // Flags are optional and positional arguments required, unless marked.

@@ -11,6 +11,7 @@
 #include "absl/strings/cord.h"
 #include "absl/synchronization/mutex.h"
 #include "core/tensor/mapped_file.h"
+#include "flags/wording.h"
 #include "spdlog/sinks/stdout_sinks.h"
 #include "spdlog/spdlog.h"
 
@@ -39,6 +40,7 @@ void OnBusError(int signal, siginfo_t* info, void* /*context*/) {
 }
 
 void PrepareProcess() {
+  SetWording(kWording);
   // Debian builds Abseil with the detector on, and it slows every gRPC call.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   std::signal(SIGPIPE, SIG_IGN);

@@ -18,10 +18,10 @@ namespace rowcall::flags {
 // Adds its flags to the command line, parses it and does the work.
 using Command = std::function<absl::Status(CommandLine&)>;
 
-// Prepares the process (logs go to stderr, SIGPIPE is ignored, Abseil's
-// deadlock detector is off, a mapped file that is cut short is named before an
-// exit with 1), runs `command` and prints its error. Returns the exit status: 0
-// done, 1 failed, 2 wrong usage. Call it once.
+// Prepares the process (errors name flags, logs go to stderr, SIGPIPE is
+// ignored, Abseil's deadlock detector is off, a mapped file that is cut short
+// is named before an exit with 1), runs `command` and prints its error. Returns
+// the exit status: 0 done, 1 failed, 2 wrong usage. Call it once.
 int RunProgram(std::string name, std::string summary,
                std::vector<std::string> arguments, const Command& command);
 

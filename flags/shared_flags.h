@@ -7,9 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
-#include "core/formats/source.h"
 #include "flags/command_line.h"
+#include "flags/table_flags.h"
 #include "flags/values.h"
 #include "rowcall/credentials.h"
 #include "rowcall/description.h"
@@ -23,18 +22,6 @@ template <typename T>
 Value StrategyChoice(T* target) {
   return Choice(target, {{"mod", Strategy::kMod}, {"div", Strategy::kDiv}});
 }
-
-// --table, --keys and the flags that say how to read their files.
-void AddTableFlags(CommandLine& line, TableFlags* tables);
-
-// SOURCE: the table flags and --repository.
-void AddSourceFlags(CommandLine& line, TableFlags* tables,
-                    std::string* repository);
-
-// A usage error for both kinds of SOURCE, or for table flags with no --table.
-// No SOURCE at all is OK.
-absl::Status CheckSource(const TableFlags& tables,
-                         const std::string& repository);
 
 // --tls-ca, --tls-cert, --tls-key, --tls-server-name and --token-file.
 void AddCredentialFlags(CommandLine& line, Credentials* credentials);

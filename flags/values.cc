@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "flags/split.h"
@@ -110,10 +111,6 @@ Value Address(std::string* target) {
 }
 
 Value Addresses(std::vector<std::string>* target) {
-  std::string shown;
-  for (const std::string& address : *target) {
-    shown += (shown.empty() ? "" : ",") + address;
-  }
   return {[target, first = true](std::string_view text) mutable {
             if (std::exchange(first, false)) target->clear();
             for (const std::string_view address : Split(text, ",")) {
@@ -123,7 +120,7 @@ Value Addresses(std::vector<std::string>* target) {
             return target->empty() ? ParseAddress(text).status()
                                    : absl::OkStatus();
           },
-          shown, true};
+          absl::StrJoin(*target, ","), true};
 }
 
 namespace internal {

@@ -21,6 +21,8 @@
 
 namespace rowcall::flags {
 
+// How CommandLine stores a flag, whatever its type. The functions below make
+// one, to be passed to CommandLine::Add().
 struct Value {
   // Checks and stores one value. Its error need not name the flag.
   std::function<absl::Status(std::string_view text)> set;

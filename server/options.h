@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "core/formats/source.h"
 #include "core/partition/partition.h"
+#include "flags/table_flags.h"
 #include "rowcall/description.h"
 
 namespace rowcall {
@@ -34,7 +34,7 @@ inline constexpr int64_t kProcessBytes = int64_t{64} << 20;
 
 struct ServerOptions {
   // At most one of the two. A server with neither is a gateway.
-  TableFlags tables;
+  flags::TableFlags tables;
   std::string repository;
 
   std::string listen = "127.0.0.1:7400";

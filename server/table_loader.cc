@@ -6,9 +6,9 @@
 #include "absl/time/clock.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/formats/source.h"
 #include "core/table/shard_builder.h"
 #include "core/table/snapshot.h"
+#include "flags/table_flags.h"
 #include "spdlog/spdlog.h"
 
 namespace rowcall {
@@ -35,7 +35,7 @@ absl::StatusOr<int64_t> BytesIfTheyFit(
 absl::StatusOr<Catalog::Contents> LoadTables(
     const ServerOptions& options, const std::shared_ptr<MemoryBudget>& memory) {
   const absl::Time start = absl::Now();
-  ASSIGN_OR_RETURN(const auto tables, ReadTables(options.tables));
+  ASSIGN_OR_RETURN(const auto tables, flags::ReadTables(options.tables));
   ASSIGN_OR_RETURN(
       const int64_t bytes,
       BytesIfTheyFit(tables, options.placement, options.versions.memory_limit));

@@ -33,7 +33,7 @@ absl::StatusOr<std::unique_ptr<Client>> ClientFlags::Open() const {
   }
   if (tables_.tables.empty())
     return Engine::FromRepository(repository_, limits_);
-  ASSIGN_OR_RETURN(const auto tables, ReadTables(tables_));
+  ASSIGN_OR_RETURN(const auto tables, flags::ReadTables(tables_));
   ASSIGN_OR_RETURN(auto snapshot, LoadSnapshot(tables, Placement()));
   RETURN_IF_ERROR(CheckUnchanged(tables));
   return MakeEngine({std::move(snapshot)}, limits_);

@@ -7,8 +7,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "client/grpc_client/grpc_client.h"
-#include "core/formats/source.h"
 #include "flags/command_line.h"
+#include "flags/table_flags.h"
 #include "rowcall/lookup.h"
 
 namespace rowcall::cli {
@@ -27,7 +27,7 @@ class ClientFlags {
  private:
   const flags::CommandLine& line_;
   GrpcClient::Options remote_;
-  TableFlags tables_;
+  flags::TableFlags tables_;
   std::string repository_;
   Limits limits_;
 };

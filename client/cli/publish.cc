@@ -10,18 +10,18 @@
 #include "client/cli/repository_flags.h"
 #include "client/cli/wait_flags.h"
 #include "core/base/text.h"
-#include "core/formats/location.h"
 #include "core/partition/partition.h"
 #include "core/repository/draft.h"
 #include "flags/program.h"
 #include "flags/shared_flags.h"
+#include "flags/table_flags.h"
 
 namespace rowcall::cli {
 namespace {
 
 struct PublishFlags {
   RepositoryFlags repository;
-  TableFlags tables;
+  flags::TableFlags tables;
   Publication publication;
   FullOptions full;
   std::vector<std::string> drop_tables;
@@ -115,10 +115,9 @@ absl::Status ReadDeleted(PublishFlags& given) {
     if (const auto table = newest.tables.find(name);
         table != newest.tables.end() &&
         table->second.info.key_type != KeyType::kDense) {
-      options.key_type = table->second.info.key_type;
+      options.text.key_type = table->second.info.key_type;
     }
-    ASSIGN_OR_RETURN(given.deleted[name],
-                     ReadKeysAt(location, options, std::nullopt));
+    ASSIGN_OR_RETURN(given.deleted[name], flags::ReadKeys(location, options));
   }
   return absl::OkStatus();
 }
@@ -127,7 +126,7 @@ absl::StatusOr<Published> Execute(PublishFlags& given) {
   Publication publication = given.publication;
   if (given.base != 0) publication.base = given.base;
   if (!given.tables.tables.empty()) {
-    ASSIGN_OR_RETURN(publication.tables, ReadTables(given.tables));
+    ASSIGN_OR_RETURN(publication.tables, flags::ReadTables(given.tables));
   }
   RETURN_IF_ERROR(ReadDeleted(given));
   given.full.drop_tables = {given.drop_tables.begin(), given.drop_tables.end()};

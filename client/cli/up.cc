@@ -51,7 +51,7 @@ absl::StatusOr<UpOptions> ParseOptions(flags::CommandLine& line) {
     line.Add(flag, "HOST:PORT", flags::Address(&options.addresses[flag]), help);
   }
   line.ReadConfigFile();
-  TableFlags tables;
+  flags::TableFlags tables;
   std::string repository;
   flags::AddSourceFlags(line, &tables, &repository);
   flags::AddCredentialFlags(line, &options.credentials);

@@ -12,10 +12,10 @@
 #include "client/loadtest/text_file.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/formats/source.h"
 #include "core/formats/text/lines.h"
 #include "core/tensor/mapped_file.h"
 #include "flags/split.h"
+#include "flags/table_flags.h"
 #include "nlohmann/json.hpp"
 
 namespace rowcall::loadtest {
@@ -164,7 +164,7 @@ class LogReader {
   }
 
   absl::Status ReadArray(const std::string& location) {
-    ASSIGN_OR_RETURN(const Keys keys, ReadKeys(location));
+    ASSIGN_OR_RETURN(const Keys keys, flags::ReadKeys(location));
     for (int64_t i = 0; i < keys.size(); ++i) {
       RETURN_IF_ERROR(keys.type == KeyType::kString
                           ? Add(keys.StringAt(i))

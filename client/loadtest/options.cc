@@ -202,7 +202,7 @@ class Parser {
       return UsageError("--create needs a --workload");
     }
     // Here --keys also stands alone, to say which keys to ask for.
-    TableFlags source = options_.tables;
+    flags::TableFlags source = options_.tables;
     source.keys.clear();
     return flags::CheckSource(source, options_.repository);
   }

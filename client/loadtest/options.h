@@ -11,9 +11,9 @@
 #include "client/loadtest/recorder.h"
 #include "client/loadtest/report.h"
 #include "client/loadtest/workload.h"
-#include "core/formats/source.h"
 #include "core/formats/synthetic.h"
 #include "flags/command_line.h"
+#include "flags/table_flags.h"
 #include "rowcall/lookup.h"
 #include "rowcall/router.h"
 
@@ -36,7 +36,7 @@ struct Options {
 
   // Replies are verified against `repository`, `tables` or else the seed.
   bool verify = false;
-  TableFlags tables;
+  flags::TableFlags tables;
   std::string repository;
   uint64_t verify_seed = 0;
   Init verify_init = Init::kUniform;

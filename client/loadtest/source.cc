@@ -6,11 +6,11 @@
 #include "client/loadtest/traffic.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/formats/keys.h"
-#include "core/formats/source.h"
+#include "core/formats/text/key_list.h"
 #include "core/repository/fold.h"
 #include "core/repository/model_folder.h"
 #include "flags/program.h"
+#include "flags/table_flags.h"
 
 namespace rowcall::loadtest {
 namespace {
@@ -27,9 +27,9 @@ std::string Kind(const TableInfo& table) {
                      FormatShape(table.row_shape), keys);
 }
 
-absl::StatusOr<ExpectedTables> FromFiles(const TableFlags& flags,
+absl::StatusOr<ExpectedTables> FromFiles(const flags::TableFlags& flags,
                                          Source& source) {
-  ASSIGN_OR_RETURN(auto files, ReadTables(flags));
+  ASSIGN_OR_RETURN(auto files, flags::ReadTables(flags));
   ExpectedTables tables;
   for (auto& [name, data] : files) {
     if (data.keys.type != KeyType::kDense) source.keys[name] = data.keys;
@@ -38,8 +38,8 @@ absl::StatusOr<ExpectedTables> FromFiles(const TableFlags& flags,
   return tables;
 }
 
-absl::Status ReadLoneKeys(const TableFlags& flags, const ModelInfo& model,
-                          Source& source) {
+absl::Status ReadLoneKeys(const flags::TableFlags& flags,
+                          const ModelInfo& model, Source& source) {
   for (const std::string& flag : flags.keys) {
     const size_t equals = flag.find('=');
     if (equals == std::string::npos) {
@@ -48,7 +48,7 @@ absl::Status ReadLoneKeys(const TableFlags& flags, const ModelInfo& model,
     ASSIGN_OR_RETURN(const TableInfo table,
                      FindTable(model, flag.substr(0, equals)));
     ASSIGN_OR_RETURN(source.keys[table.name],
-                     ReadKeys(flag.substr(equals + 1)));
+                     flags::ReadKeys(flag.substr(equals + 1)));
   }
   return absl::OkStatus();
 }
@@ -65,10 +65,7 @@ absl::StatusOr<Keys> PublishedKeys(const ModelPath& path, uint64_t version,
   KeyList live(rows.keys.type);
   for (int64_t i = 0; i < rows.keys.size(); ++i) {
     if (std::ranges::binary_search(rows.skipped, i)) continue;
-    RETURN_IF_ERROR(live.Add(rows.keys.type == KeyType::kString
-                                 ? std::string(rows.keys.StringAt(i))
-                                 : std::to_string(rows.keys.IntegerAt(i)),
-                             i + 1));
+    RETURN_IF_ERROR(live.AddFrom(rows.keys, i));
   }
   return live.Finish();
 }

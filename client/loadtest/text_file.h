@@ -5,7 +5,8 @@
 
 #include "absl/status/statusor.h"
 #include "core/base/status.h"
-#include "core/formats/decode.h"
+#include "core/formats/gzip.h"
+#include "core/formats/text/text_file.h"
 #include "rowcall/tensor.h"
 
 namespace rowcall::loadtest {

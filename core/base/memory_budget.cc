@@ -4,6 +4,7 @@
 #include <cassert>
 #include <utility>
 
+#include "core/base/advice.h"
 #include "core/base/reason.h"
 #include "core/base/text.h"
 
@@ -70,8 +71,9 @@ absl::Status Reservation::Resize(int64_t bytes) {
   if (others > 0 && others + bytes > account_->bound_) {
     return Overloaded(
         "{} are in flight already, and {} more would pass the limit of {} "
-        "(--max-bytes-in-flight)",
-        FormatBytes(others), FormatBytes(bytes), FormatBytes(account_->bound_));
+        "({})",
+        FormatBytes(others), FormatBytes(bytes), FormatBytes(account_->bound_),
+        Advise(&Wording::max_bytes_in_flight));
   }
   RETURN_IF_ERROR(TakeFromBudget(bytes));
   Count(bytes);

@@ -7,6 +7,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/engine/local_engine.h"
+#include "core/engine/location.h"
 #include "core/formats/source.h"
 #include "core/repository/loader.h"
 
@@ -31,14 +32,19 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::FromTensors(
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::FromFiles(
     const std::map<std::string, std::string>& tables, const Limits& limits) {
-  TableFlags flags;
+  TableSources sources;
   for (const auto& [name, location] : tables) {
+    const std::string table = "table " + Quote(name);
     if (name.find('=') != std::string::npos) {
-      return InvalidArgument("table {}: a name cannot have '='", Quote(name));
+      return InvalidArgument("{}: a name cannot have '='", table);
     }
-    flags.tables.push_back(fmt::format("{}={}", name, location));
+    if (name.empty() || location.empty()) {
+      return InvalidArgument("{}: it needs both a name and a file", table);
+    }
+    ASSIGN_OR_RETURN(sources[name].parts,
+                     Annotated(ParseParts(location), table));
   }
-  ASSIGN_OR_RETURN(const auto data, ReadTables(flags));
+  ASSIGN_OR_RETURN(const auto data, ReadTables(sources));
   ASSIGN_OR_RETURN(auto engine, FromTables(data, limits));
   RETURN_IF_ERROR(CheckUnchanged(data));
   return engine;

@@ -10,6 +10,8 @@
 namespace rowcall {
 namespace {
 
+// Runs the Router's plan for a lookup, but answers every call from a snapshot
+// in this process. It never changes, so any number of threads may use it.
 class LocalEngine final : public Engine {
  public:
   LocalEngine(std::vector<std::shared_ptr<const Snapshot>> snapshots,

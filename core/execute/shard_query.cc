@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/storage/table_info.h"
@@ -95,13 +96,14 @@ absl::Status CheckShardQueries(std::span<const ShardQuery> queries,
       if (ids > limits.max_ids) {
         status = ResourceExhausted(
             "{} ids for one shard are above its limit of {}; send fewer or "
-            "raise --max-ids",
-            ids, limits.max_ids);
+            "raise {}",
+            ids, limits.max_ids, Advise(&Wording::max_ids));
       } else if (bytes > limits.max_reply_bytes) {
         status = ResourceExhausted(
             "{} from one shard is above its limit of {}; ask for less or raise "
-            "--max-reply-bytes",
-            FormatBytes(bytes), FormatBytes(limits.max_reply_bytes));
+            "{}",
+            FormatBytes(bytes), FormatBytes(limits.max_reply_bytes),
+            Advise(&Wording::max_reply_bytes));
       }
     }
     if (!status.ok()) return Annotate(status, "table " + Quote(table.name));

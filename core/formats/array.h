@@ -8,31 +8,41 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
 #include "core/table/table_data.h"
+#include "core/tensor/mapped_file.h"
 #include "rowcall/description.h"
 #include "rowcall/tensor.h"
 
 namespace rowcall {
 
+// Settles what the content of a text file leaves in doubt. The readers guess
+// whatever is not set.
+struct TextOptions {
+  std::optional<int64_t> header_lines;  // The lines above the rows.
+  std::optional<char> delimiter;
+  std::optional<std::string> key_column;  // A name, a number from 1, or "none".
+  std::optional<KeyType> key_type;
+};
+
+// All that a reader knows about one file, beside its bytes.
 struct ReadOptions {
   std::string path;
-  std::string tensor;  // The TENSOR of FILE:TENSOR, or empty.
-  std::string table;   // For messages that say which flag to pass.
-
-  // What the flags say about a text file.
-  bool separate_keys = false;
-  std::optional<int64_t> header_lines;
-  std::optional<char> delimiter;
-  std::optional<std::string> key_column;
-  std::optional<KeyType> key_type;
+  std::string tensor;  // Or the columns of a text file. Empty if not chosen.
+  std::string table;
+  TextOptions text;
+  bool separate_keys = false;  // The table's keys are in another file.
 
   // The file lists keys to delete. No number of rows would show up a wrong
   // guess at its header or its column, so none is made.
   bool deleting = false;
 };
 
+// The contents of one file, before they are joined into a table or made keys.
 struct Array {
   // All kinds but the first have no DType, and can serve only as keys.
   enum class Kind : uint8_t {
@@ -58,18 +68,40 @@ absl::StatusOr<std::string> ChooseTensor(
     const std::map<std::string, std::string>& tensors,
     const ReadOptions& options);
 
-// Fails if `options` names a tensor, for formats that have no names.
-absl::Status CheckNoTensorNamed(const ReadOptions& options);
+// The keys in a list, or a single column, of integers or strings.
+absl::StatusOr<Keys> KeysFromArray(const Array& array,
+                                   std::optional<KeyType> type);
 
 // The error for a kind of file that only the Python package reads.
-absl::Status NeedsConversion(std::string_view kind, const ReadOptions& options);
+absl::Status NeedsConversion(std::string_view kind, std::string_view path);
 
 // The bytes of a contiguous tensor.
 inline std::string_view AsText(const Tensor& tensor) {
   return {reinterpret_cast<const char*>(tensor.data()), tensor.bytes().size()};
 }
 
-// Evicts a mapped file behind a reader that goes through it once.
+// Annotate() for a result.
+template <typename T>
+absl::StatusOr<T> Annotated(absl::StatusOr<T> result,
+                            std::string_view context) {
+  if (!result.ok()) return Annotate(result.status(), context);
+  return result;
+}
+
+// Maps the file at `options.path` and returns what `read` makes of it. An error
+// names the file. A write to the file meanwhile is reported in place of
+// whatever it made the reader say.
+template <typename Read, typename... Args>
+auto ReadFile(Read read, const ReadOptions& options, const Args&... args)
+    -> decltype(read(Tensor(), options, args...)) {
+  ASSIGN_OR_RETURN(const Tensor file, Tensor::MapFile(options.path));
+  auto result = read(file, options, args...);
+  RETURN_IF_ERROR(CheckUnchanged(file));
+  return Annotated(std::move(result), Quote(options.path));
+}
+
+// Keeps a large mapped file from filling memory while a reader goes through it
+// once. The reader reports its progress, and the pages behind it are evicted.
 class Evictor {
  public:
   explicit Evictor(const Tensor& file) : file_(file) {}

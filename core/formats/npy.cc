@@ -24,7 +24,8 @@ struct Header {
   Dims shape;
 };
 
-// Reads the few Python literals that a header is made of.
+// Reads the few Python literals that a header is made of, without evaluating
+// it. Each method takes one off the front of the text.
 class Literals {
  public:
   explicit Literals(std::string_view text) : text_(text) {}

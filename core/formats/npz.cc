@@ -86,9 +86,9 @@ absl::StatusOr<std::map<std::string, std::string>> ListArrays(
     if (name.ends_with(kSuffix)) {
       arrays.emplace(name.substr(0, name.size() - kSuffix.size()), "");
     } else if (name.ends_with("data.pkl")) {
-      return NeedsConversion("a PyTorch file", options);
+      return NeedsConversion("a PyTorch file", options.path);
     } else if (name.starts_with("model.weights.")) {
-      return NeedsConversion("a Keras model", options);
+      return NeedsConversion("a Keras model", options.path);
     } else if (name == "xl/workbook.xml") {
       return InvalidArgument("it is an Excel workbook; save the sheet as CSV");
     }
@@ -128,9 +128,7 @@ absl::StatusOr<Array> ReadNpz(const Tensor& file, const ReadOptions& options) {
   ASSIGN_OR_RETURN(const Archive archive, Open(file));
   ASSIGN_OR_RETURN(const auto arrays, ListArrays(archive.get(), options));
   ASSIGN_OR_RETURN(const std::string name, ChooseTensor(arrays, options));
-  absl::StatusOr<Array> array = Extract(file, archive.get(), name);
-  if (!array.ok()) return Annotate(array.status(), "array " + Quote(name));
-  return array;
+  return Annotated(Extract(file, archive.get(), name), "array " + Quote(name));
 }
 
 }  // namespace rowcall

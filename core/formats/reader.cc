@@ -3,18 +3,15 @@
 #include <algorithm>
 #include <string_view>
 
+#include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/formats/decode.h"
-#include "core/formats/keys.h"
+#include "core/formats/gzip.h"
 #include "core/formats/npy.h"
 #include "core/formats/npz.h"
-#include "core/formats/safetensors_table.h"
-#include "core/formats/text/csv.h"
-#include "core/formats/text/csv_sample.h"
+#include "core/formats/safetensors.h"
 #include "core/formats/text/key_lines.h"
-#include "core/formats/text/lines.h"
-#include "core/formats/text/word_vectors.h"
+#include "core/formats/text/text_file.h"
 
 namespace rowcall {
 namespace {
@@ -25,8 +22,9 @@ using Reader = absl::StatusOr<Array> (*)(const Tensor&, const ReadOptions&);
 
 absl::StatusOr<Array> ReadUnnamedNpy(const Tensor& file,
                                      const ReadOptions& options) {
-  RETURN_IF_ERROR(CheckNoTensorNamed(options));
-  return ReadNpy(file);
+  if (options.tensor.empty()) return ReadNpy(file);
+  return InvalidArgument("it holds one array, which has no name; leave out {}",
+                         Quote(":" + options.tensor));
 }
 
 // Null if the file is not of a format that holds typed arrays.
@@ -51,26 +49,25 @@ Reader FindArrayReader(std::string_view bytes, std::string_view path) {
   return nullptr;
 }
 
-// Fails, with the way out, for the files that people try and that no reader
-// here takes.
-absl::Status CheckNotForeign(std::string_view bytes,
-                             const ReadOptions& options) {
+// As FindArrayReader(), but fails, with the way out, for the files that people
+// try and that no reader here takes.
+absl::StatusOr<Reader> ChooseReader(const Tensor& file, std::string_view path) {
+  const std::string_view bytes = AsText(file);
   const auto starts = [&](std::initializer_list<std::string_view> magics) {
     return std::ranges::any_of(magics, [&](std::string_view magic) {
       return bytes.starts_with(magic);
     });
   };
-  const std::string_view path = options.path;
   if (starts({"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46"})) {
-    return NeedsConversion("a PyTorch file", options);
+    return NeedsConversion("a PyTorch file", path);
   }
   if (starts({"PAR1\x15"}) || (starts({"PAR1"}) && bytes.ends_with("PAR1"))) {
-    return NeedsConversion("a Parquet file", options);
+    return NeedsConversion("a Parquet file", path);
   }
-  if (starts({"\x89HDF"})) return NeedsConversion("a Keras HDF5 file", options);
+  if (starts({"\x89HDF"})) return NeedsConversion("a Keras HDF5 file", path);
   if (bytes.ends_with("\x57\xfb\x80\x8b\x24\x75\x47\xdb") ||
       path.find(".data-00000-of-") != std::string_view::npos) {
-    return NeedsConversion("a TensorFlow checkpoint", options);
+    return NeedsConversion("a TensorFlow checkpoint", path);
   }
   if (starts({"\x80\x02", "\x80\x03", "\x80\x04", "\x80\x05"})) {
     return InvalidArgument(
@@ -87,35 +84,15 @@ absl::Status CheckNotForeign(std::string_view bytes,
     return InvalidArgument(
         "it is a Git LFS pointer; fetch the file itself with `git lfs pull`");
   }
+  const Reader reader = FindArrayReader(bytes, path);
   const std::string_view text = Trim(bytes.substr(0, 64));
-  if ((path.ends_with(".json") || path.ends_with(".jsonl")) &&
-      (text.starts_with('{') || text.starts_with('[')) &&
-      FindArrayReader(bytes, path) == nullptr) {
+  if (reader == nullptr &&
+      (path.ends_with(".json") || path.ends_with(".jsonl")) &&
+      (text.starts_with('{') || text.starts_with('['))) {
     return InvalidArgument(
         "it is JSON, but no safetensors index; save it as .npy or as CSV");
   }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<Array> ReadText(const Tensor& file, const ReadOptions& options) {
-  ASSIGN_OR_RETURN(const Tensor text, DecodeText(file));
-  const bool columns_chosen = options.key_column || !options.tensor.empty();
-  if (!options.header_lines && !columns_chosen &&
-      options.delimiter.value_or(' ') == ' ' && HasWord2vecHeader(text)) {
-    return ReadWord2vec(text, options);
-  }
-  RETURN_IF_ERROR(CheckRowLengths(Lines(text)));
-  const char delimiter = FindDelimiter(text, options);
-  absl::StatusOr<Array> array =
-      delimiter == ' ' && !columns_chosen && StartsWithWords(text, options)
-          ? ReadGlove(text, options)
-          : ReadCsv(text, delimiter, options);
-  if (!array.ok() &&
-      std::ranges::count(AsText(text).substr(0, 4096), '\0') > 1) {
-    return InvalidArgument(
-        "it is neither text nor .npy, .npz, safetensors or word2vec binary");
-  }
-  return array;
+  return reader;
 }
 
 }  // namespace
@@ -124,35 +101,31 @@ absl::StatusOr<Array> ReadTableFile(const Tensor& file,
                                     const ReadOptions& options) {
   ASSIGN_OR_RETURN(const Tensor contents, Gunzip(file));
   if (contents.size() == 0) return InvalidArgument("the file is empty");
-  RETURN_IF_ERROR(CheckNotForeign(AsText(contents), options));
-  const Reader reader = FindArrayReader(AsText(contents), options.path);
-  if (reader == nullptr) return ReadText(contents, options);
+  ASSIGN_OR_RETURN(const Reader reader, ChooseReader(contents, options.path));
+  if (reader == nullptr) return ReadTextTable(contents, options);
 
-  if (options.header_lines || options.delimiter || options.key_column) {
-    return InvalidArgument(
-        "it is not text, so --header-lines, --delimiter and --key-column do "
-        "not "
-        "apply to it");
+  if (options.text.header_lines || options.text.delimiter ||
+      options.text.key_column) {
+    return InvalidArgument("it is not text, so {} do not apply to it",
+                           Advise(&Wording::text_options));
   }
   ASSIGN_OR_RETURN(Array array, reader(contents, options));
   if (array.kind == Array::Kind::kPlain) return array;
   return InvalidArgument(
-      "it holds {}, which can be keys (--keys) but not rows",
+      "it holds {}, which can be keys{} but not rows",
       array.kind == Array::Kind::kUnsigned
           ? fmt::format("u{} values", Name(array.values.dtype()))
-          : "strings");
+          : "strings",
+      Advise(&Wording::give_keys));
 }
 
 absl::StatusOr<Keys> ReadKeyFile(const Tensor& file, const ReadOptions& options,
                                  std::optional<int64_t> rows) {
   ASSIGN_OR_RETURN(const Tensor contents, Gunzip(file));
-  RETURN_IF_ERROR(CheckNotForeign(AsText(contents), options));
-  if (const Reader reader = FindArrayReader(AsText(contents), options.path)) {
-    ASSIGN_OR_RETURN(const Array array, reader(contents, options));
-    return KeysFromArray(array, options.key_type);
-  }
-  ASSIGN_OR_RETURN(const Tensor text, DecodeText(contents));
-  return ReadKeyLines(text, options, rows);
+  ASSIGN_OR_RETURN(const Reader reader, ChooseReader(contents, options.path));
+  if (reader == nullptr) return ReadKeyLines(contents, options, rows);
+  ASSIGN_OR_RETURN(const Array array, reader(contents, options));
+  return KeysFromArray(array, options.text.key_type);
 }
 
 }  // namespace rowcall

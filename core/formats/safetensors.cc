@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <filesystem>
 #include <limits>
+#include <optional>
+#include <string_view>
 #include <utility>
 
 #include "core/base/status.h"
@@ -20,6 +23,12 @@ using Json = nlohmann::json;
 constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
 constexpr const char* kMetadata = "__metadata__";
+
+// In the metadata, each is followed by the name of the tensor that it
+// describes.
+constexpr std::string_view kQuantization = "quantization:";
+constexpr std::string_view kKeys = "keys:";
+constexpr std::string_view kKeyText = "key_text:";
 
 // In the order of DType.
 constexpr std::array<std::string_view, 10> kTypeNames = {
@@ -49,34 +58,48 @@ std::optional<Dims> ParseSizes(const Json& object, const char* field) {
   return sizes;
 }
 
-absl::StatusOr<SafetensorsEntry> ParseEntry(const Json& json,
-                                            int64_t data_start,
-                                            int64_t file_size) {
-  const auto type = json.find("dtype");
+// A tensor in the header. One that Rowcall cannot read is an error only if it
+// is the one that is asked for.
+struct Entry {
+  Dims shape;
+  absl::StatusOr<Array> array;
+};
+
+absl::StatusOr<Entry> ParseEntry(const Json& json, const Tensor& file,
+                                 int64_t data_start) {
+  const auto field = json.find("dtype");
   const std::optional<Dims> shape = ParseSizes(json, "shape");
   const std::optional<Dims> range = ParseSizes(json, "data_offsets");
-  if (type == json.end() || !type->is_string() || !shape || !range ||
+  if (field == json.end() || !field->is_string() || !shape || !range ||
       range->size() != 2 || range->front() > range->back()) {
     return InvalidArgument("its dtype, shape or data_offsets is malformed");
   }
-  if (const int64_t data = file_size - data_start; range->back() > data) {
+  if (const int64_t data = file.size() - data_start; range->back() > data) {
     return DataLoss("the file is truncated: it ends {} bytes too early",
                     range->back() - data);
   }
-  SafetensorsEntry entry = {.type = type->get<std::string>(),
-                            .shape = *shape,
-                            .offset = data_start + range->front(),
-                            .bytes = range->back() - range->front()};
-  const auto known = std::ranges::find(kTypeNames, entry.type);
-  if (known == kTypeNames.end()) return entry;
-
-  entry.dtype = static_cast<DType>(known - kTypeNames.begin());
-  ASSIGN_OR_RETURN(const int64_t bytes, ByteSize(SizeOf(*entry.dtype), *shape));
-  if (bytes != entry.bytes) {
-    return InvalidArgument("{} {} takes {} bytes, but its offsets span {}",
-                           entry.type, FormatShape(*shape), bytes, entry.bytes);
+  const auto type = field->get<std::string>();
+  const bool wide_unsigned = type == "U16" || type == "U32" || type == "U64";
+  const auto known = std::ranges::find(
+      kTypeNames, wide_unsigned ? "I" + type.substr(1) : type);
+  if (known == kTypeNames.end()) {
+    return Entry{
+        *shape,
+        InvalidArgument("its type {} is not supported; save it as F32 or F16",
+                        Quote(type))};
   }
-  return entry;
+  const auto dtype = static_cast<DType>(known - kTypeNames.begin());
+  ASSIGN_OR_RETURN(const int64_t bytes, ByteSize(SizeOf(dtype), *shape));
+  if (const int64_t span = range->back() - range->front(); bytes != span) {
+    return InvalidArgument("{} {} takes {} bytes, but its offsets span {}",
+                           type, FormatShape(*shape), bytes, span);
+  }
+  const absl::StatusOr<Tensor> values =
+      file.AsStrided(dtype, *shape, RowMajorStrides(SizeOf(dtype), *shape),
+                     file.offset() + data_start + range->front());
+  if (!values.ok()) return Entry{*shape, values.status()};
+  return Entry{*shape, Array{*values, wide_unsigned ? Array::Kind::kUnsigned
+                                                    : Array::Kind::kPlain}};
 }
 
 absl::StatusOr<std::map<std::string, std::string>> ParseStrings(
@@ -89,73 +112,128 @@ absl::StatusOr<std::map<std::string, std::string>> ParseStrings(
   return object.get<std::map<std::string, std::string>>();
 }
 
-}  // namespace
+// What a file's header lists.
+struct Contents {
+  const std::string* FindMetadata(std::string_view prefix,
+                                  const std::string& tensor) const {
+    const auto found = metadata.find(std::string(prefix) + tensor);
+    return found == metadata.end() ? nullptr : &found->second;
+  }
 
-absl::StatusOr<int64_t> SafetensorsHeaderSize(
-    std::span<const std::byte> start) {
-  if (start.size() < kLengthBytes) {
-    return DataLoss("the file is truncated: it has only {} bytes",
-                    start.size());
+  absl::StatusOr<Array> View(const std::string& name) const {
+    if (tensors.contains(name)) return tensors.at(name).array;
+    return InvalidArgument("its metadata names the tensor {}, which is missing",
+                           Quote(name));
+  }
+
+  std::map<std::string, Entry> tensors;
+  std::map<std::string, std::string> metadata;
+};
+
+absl::StatusOr<Contents> ParseContents(const Tensor& file) {
+  if (file.size() < kLengthBytes) {
+    return DataLoss("the file is truncated: it has only {} bytes", file.size());
   }
   uint64_t length = 0;
-  std::memcpy(&length, start.data(), kLengthBytes);
+  std::memcpy(&length, file.data(), kLengthBytes);
   if (length > kLongestHeader) {
     return InvalidArgument(
         "it is not a safetensors file: its header would take {} bytes", length);
   }
-  return kLengthBytes + static_cast<int64_t>(length);
-}
-
-absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(
-    std::span<const std::byte> start, int64_t file_size) {
-  ASSIGN_OR_RETURN(const int64_t data_start, SafetensorsHeaderSize(start));
-  if (data_start > std::min<int64_t>(std::ssize(start), file_size)) {
+  const int64_t data_start = kLengthBytes + static_cast<int64_t>(length);
+  if (data_start > file.size()) {
     return DataLoss("the file is truncated within its {}-byte header",
                     data_start);
   }
-  const auto* text = reinterpret_cast<const char*>(start.data());
   ASSIGN_OR_RETURN(const Json json,
-                   ParseJson({text + kLengthBytes, text + data_start}));
+                   ParseJson(AsText(file).substr(kLengthBytes, length)));
   if (!json.is_object()) {
     return InvalidArgument("its safetensors header is not a JSON object");
   }
-  SafetensorsHeader header;
+  Contents contents;
   for (const auto& [name, value] : json.get_ref<const Json::object_t&>()) {
-    if (name == kMetadata) {
-      if (value.is_null()) continue;
-      ASSIGN_OR_RETURN(header.metadata, ParseStrings(value, kMetadata));
-      continue;
+    if (name != kMetadata) {
+      ASSIGN_OR_RETURN(contents.tensors[name],
+                       Annotated(ParseEntry(value, file, data_start),
+                                 "tensor " + Quote(name)));
+    } else if (!value.is_null()) {
+      ASSIGN_OR_RETURN(contents.metadata, ParseStrings(value, kMetadata));
     }
-    absl::StatusOr<SafetensorsEntry> entry =
-        ParseEntry(value, data_start, file_size);
-    if (!entry.ok()) return Annotate(entry.status(), "tensor " + Quote(name));
-    header.tensors[name] = *std::move(entry);
   }
-  return header;
+  return contents;
 }
 
-absl::StatusOr<Tensor> ViewSafetensor(const Tensor& file,
-                                      const SafetensorsEntry& entry) {
-  if (!entry.dtype) {
-    return InvalidArgument(
-        "its type {} is not supported; save it as F32 or F16",
-        Quote(entry.type));
+absl::StatusOr<Array> ReadWithMetadata(const Contents& file,
+                                       const std::string& name) {
+  ASSIGN_OR_RETURN(Array array, file.View(name));
+  if (const std::string* packing = file.FindMetadata(kQuantization, name)) {
+    const std::optional<Quantization> known = ParseQuantization(*packing);
+    if (!known) {
+      return InvalidArgument("its quantization is {}, not q8 or q4",
+                             Quote(*packing));
+    }
+    array.quantization = *known;
   }
-  return file.AsStrided(*entry.dtype, entry.shape,
-                        RowMajorStrides(SizeOf(*entry.dtype), entry.shape),
-                        file.offset() + entry.offset);
+  const std::string* keys = file.FindMetadata(kKeys, name);
+  if (keys == nullptr) return array;
+  ASSIGN_OR_RETURN(const Array numbers, file.View(*keys));
+  ASSIGN_OR_RETURN(array.keys, KeysFromArray(numbers, std::nullopt));
+  if (const std::string* text = file.FindMetadata(kKeyText, name)) {
+    ASSIGN_OR_RETURN(const Array bytes, file.View(*text));
+    if (array.keys.type != KeyType::kInteger || bytes.values.rank() != 1 ||
+        bytes.values.dtype() != DType::kUInt8) {
+      return InvalidArgument("its key text {} is not a list of U8",
+                             Quote(*text));
+    }
+    array.keys.type = KeyType::kString;
+    array.keys.text = bytes.values;
+  }
+  return array;
 }
 
-absl::StatusOr<std::map<std::string, std::string>> ParseSafetensorsIndex(
-    std::string_view json) {
-  ASSIGN_OR_RETURN(const Json index, ParseJson(json));
-  const auto files = index.find("weight_map");
-  if (files == index.end()) {
+}  // namespace
+
+absl::StatusOr<Array> ReadSafetensors(const Tensor& file,
+                                      const ReadOptions& options) {
+  ASSIGN_OR_RETURN(const Contents contents, ParseContents(file));
+  std::map<std::string, std::string> tables;
+  for (const auto& [name, entry] : contents.tensors) {
+    tables[name] = FormatShape(entry.shape);
+  }
+  for (const auto& [field, tensor] : contents.metadata) {
+    const bool keys = field.starts_with(kKeys) || field.starts_with(kKeyText);
+    if (keys && tensor != options.tensor) tables.erase(tensor);
+  }
+  ASSIGN_OR_RETURN(const std::string name, ChooseTensor(tables, options));
+  return Annotated(ReadWithMetadata(contents, name), "tensor " + Quote(name));
+}
+
+absl::StatusOr<Array> ReadShardedSafetensors(const Tensor& index,
+                                             const ReadOptions& options) {
+  ASSIGN_OR_RETURN(const Json json, ParseJson(AsText(index)));
+  const auto weight_map = json.find("weight_map");
+  if (weight_map == json.end()) {
     return InvalidArgument(
         "it is not valid JSON with a \"weight_map\", as a safetensors index "
         "is; no other JSON is read as a table");
   }
-  return ParseStrings(*files, "weight_map");
+  ASSIGN_OR_RETURN(const auto files, ParseStrings(*weight_map, "weight_map"));
+  std::map<std::string, std::string> names;
+  for (const auto& [name, file] : files) names[name] = "";
+  ReadOptions shard = options;
+  ASSIGN_OR_RETURN(shard.tensor, ChooseTensor(names, options));
+
+  // An index comes with a download, and must not reach other files by name.
+  const std::filesystem::path name = files.at(shard.tensor);
+  for (const std::filesystem::path& step : name) {
+    if (step != ".." && step != "/") continue;
+    return InvalidArgument("it names {}, which is outside its own folder",
+                           Quote(name.string()));
+  }
+  shard.path = std::filesystem::path(options.path).parent_path() / name;
+  if (name.extension() == ".bin")
+    return NeedsConversion("an index of PyTorch files", shard.path);
+  return ReadFile(ReadSafetensors, shard);
 }
 
 SafetensorsWriter::SafetensorsWriter(ByteSink sink, int64_t remaining)

@@ -7,49 +7,31 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/formats/array.h"
 #include "core/formats/output_file.h"
 #include "rowcall/dtype.h"
 #include "rowcall/tensor.h"
 
 namespace rowcall {
 
-struct SafetensorsEntry {
-  std::string type;  // As the file spells it: "F32", "U64", "F8_E5M2".
-  std::optional<DType> dtype;  // Empty for a type that Rowcall lacks.
-  Dims shape;
-  int64_t offset = 0;  // From the start of the file.
-  int64_t bytes = 0;
-};
+// Reads one tensor as a view of `file`, with the keys and packing that the
+// metadata gives it.
+absl::StatusOr<Array> ReadSafetensors(const Tensor& file,
+                                      const ReadOptions& options);
 
-struct SafetensorsHeader {
-  std::map<std::string, SafetensorsEntry> tensors;
-  std::map<std::string, std::string> metadata;
-};
+// The same from the file, beside `options.path`, that a
+// `model.safetensors.index.json` names.
+absl::StatusOr<Array> ReadShardedSafetensors(const Tensor& index,
+                                             const ReadOptions& options);
 
-// The offset at which a file's data starts, from its first 8 or more bytes.
-absl::StatusOr<int64_t> SafetensorsHeaderSize(std::span<const std::byte> start);
-
-// Parses a file's first SafetensorsHeaderSize() or more bytes, and checks that
-// every tensor lies within `file_size`.
-absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(
-    std::span<const std::byte> start, int64_t file_size);
-
-// One tensor as a view of `file`, which is all of the file as from MapFile().
-absl::StatusOr<Tensor> ViewSafetensor(const Tensor& file,
-                                      const SafetensorsEntry& entry);
-
-// The file of each tensor, from a `model.safetensors.index.json`.
-absl::StatusOr<std::map<std::string, std::string>> ParseSafetensorsIndex(
-    std::string_view json);
-
-// Streams a file whose shapes are known in advance. Not thread-safe.
+// Writes a file without holding its tensors in memory, for which their shapes
+// must be known in advance. Call Start(), Write() until every byte is written,
+// and Finish(). Not thread-safe.
 class SafetensorsWriter {
  public:
   struct Declaration {

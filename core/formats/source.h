@@ -1,43 +1,51 @@
-// Turns the table flags that every program shares into tables.
+// Reads tables and keys from files of any supported format. A front end turns
+// what its user typed into a TableSource, and calls ReadTables().
 
 #ifndef ROWCALL_CORE_FORMATS_SOURCE_H_
 #define ROWCALL_CORE_FORMATS_SOURCE_H_
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/formats/array.h"
 #include "core/table/table_data.h"
 #include "rowcall/description.h"
 
 namespace rowcall {
 
-// The flags' values, as typed.
-struct TableFlags {
-  std::vector<std::string> tables;  // NAME=FILE[:TENSOR][,FILE[:TENSOR]...]
-  std::vector<std::string> keys;    // NAME=FILE[:TENSOR]
-  std::vector<std::string> packed;  // NAME=q8 or NAME=q4
-  std::optional<Strategy> parts_strategy;
-
-  // For text files whose content leaves a doubt.
-  std::vector<std::string> header_lines;  // NAME=COUNT
-  std::vector<std::string> delimiters;    // NAME=comma|semicolon|tab|pipe|space
-  std::vector<std::string> key_columns;   // NAME=COLUMN or NAME=none
-  std::vector<std::string> key_types;     // NAME=integer or NAME=string
+struct Location {
+  std::string path;
+  std::string tensor;  // Or the columns of a text file. Empty if not chosen.
 };
 
-// Every table that the flags name, by name. Each has passed Inspect().
+// Where one table is, and what its files do not say about themselves.
+struct TableSource {
+  std::vector<Location> parts;             // At least one.
+  std::optional<Strategy> parts_strategy;  // Needed if there are several.
+  std::optional<Location> keys;
+  std::optional<Quantization> packed;
+  TextOptions text;
+};
+
+using TableSources = std::map<std::string, TableSource>;
+
+// The tables by name. Each has passed Inspect().
 absl::StatusOr<std::map<std::string, TableData>> ReadTables(
-    const TableFlags& flags);
+    const TableSources& sources);
 
 // Fails if a file that the tables are views of has been written to since
 // ReadTables(). Call it once their rows have been copied.
 absl::Status CheckUnchanged(const std::map<std::string, TableData>& tables);
 
-// Keys from `FILE[:TENSOR]`: an array of integers or strings, or lines of text.
-absl::StatusOr<Keys> ReadKeys(const std::string& location);
+// Keys from an array of integers or strings, or from lines of text. `rows` is
+// the number of keys that are needed, if that is known.
+absl::StatusOr<Keys> ReadKeys(const Location& location,
+                              ReadOptions options = {},
+                              std::optional<int64_t> rows = std::nullopt);
 
 }  // namespace rowcall
 

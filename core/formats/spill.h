@@ -15,7 +15,7 @@ namespace rowcall {
 // Collects bytes that had to be parsed, inflated or swapped. All but small
 // amounts go to an unlinked temporary file, so that they cost no memory that
 // the kernel cannot take back, and vanish with the last view of them however
-// the process ends. Not thread-safe.
+// the process ends. Append() them, and then Finish(). Not thread-safe.
 class Spill {
  public:
   Spill() = default;
@@ -29,6 +29,10 @@ class Spill {
   absl::Status AppendValues(std::span<const T> values) {
     return Append(
         {reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+  }
+
+  absl::Status AppendInteger(int64_t value) {
+    return AppendValues<int64_t>({&value, 1});
   }
 
   // The bytes appended so far.

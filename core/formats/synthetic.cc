@@ -107,7 +107,7 @@ absl::Status WriteSafetensors(const SyntheticTable& table, int64_t rows,
   SafetensorsWriter::Declaration tensor = {
       "embeddings", format.dtype, {rows, static_cast<int64_t>(format.width)}};
   std::map<std::string, std::string> metadata = {
-      {"init", std::string(Name(table.init))},
+      {"init", table.init == Init::kUniform ? "uniform" : "normal"},
       {"seed", std::to_string(table.seed)}};
   if (format.quantization != Quantization::kNone) {
     tensor.dtype = DType::kUInt8;
@@ -123,16 +123,6 @@ absl::Status WriteSafetensors(const SyntheticTable& table, int64_t rows,
 }
 
 }  // namespace
-
-std::string_view Name(Init init) {
-  return init == Init::kUniform ? "uniform" : "normal";
-}
-
-std::optional<Init> ParseInit(std::string_view name) {
-  if (name == "uniform") return Init::kUniform;
-  if (name == "normal") return Init::kNormal;
-  return std::nullopt;
-}
 
 void MakeSyntheticRow(const SyntheticTable& table, int64_t row,
                       std::byte* out) {

@@ -7,9 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
 
 #include "absl/status/status.h"
 #include "core/kernels/row_format.h"
@@ -21,9 +19,7 @@ enum class Init : uint8_t {
   kNormal,   // Mean 0 and variance 1; floating types only.
 };
 
-std::string_view Name(Init init);
-std::optional<Init> ParseInit(std::string_view name);
-
+// All that decides the rows.
 struct SyntheticTable {
   RowFormat format;
   Init init = Init::kUniform;

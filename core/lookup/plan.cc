@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "core/base/advice.h"
 #include "core/base/reason.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -73,11 +74,11 @@ absl::Status Plan::CheckQueries(const Limits& limits) {
     if (result_bytes_ > limits.max_reply_bytes) {
       return AboutTable(
           ResourceExhausted("a result of shape {} takes the reply to {}, above "
-                            "the limit of {}; "
-                            "split the request or raise --max-reply-bytes",
+                            "the limit of {}; split the request or raise {}",
                             FormatShape(checked.shape),
                             FormatBytes(result_bytes_),
-                            FormatBytes(limits.max_reply_bytes)),
+                            FormatBytes(limits.max_reply_bytes),
+                            Advise(&Wording::max_reply_bytes)),
           checked);
     }
     if (std::max(ids, bags_) > max_ids) {
@@ -268,9 +269,8 @@ absl::Status CheckQueryCount(size_t queries) {
 
 absl::Status TooManyIds(int64_t count, std::string_view what, int64_t limit) {
   return ResourceExhausted(
-      "the request has {} {}, above the limit of {}; split it or raise "
-      "--max-ids",
-      count, what, limit);
+      "the request has {} {}, above the limit of {}; split it or raise {}",
+      count, what, limit, Advise(&Wording::max_ids));
 }
 
 bool IsShardFailure(const absl::Status& status) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/repository/delta_keys.h"
@@ -34,17 +35,15 @@ absl::StatusOr<StoredTable*> FindTable(Manifest& parent,
   if (found != parent.tables.end()) return &found->second;
   return NotFound(
       "version {} has no table {} for a delta to change; publish the table "
-      "whole, without --delta",
-      parent.version, Quote(name));
+      "whole{}",
+      parent.version, Quote(name), Advise(&Wording::without_delta));
 }
 
 absl::Status CheckFit(const TableInfo& given, const TableInfo& stored,
                       std::optional<StoredType> type) {
   if (given.key_type == KeyType::kDense) {
-    return InvalidArgument(
-        "a delta must say which rows it has; give their ids with --keys "
-        "{}=FILE",
-        stored.name);
+    return InvalidArgument("a delta must say which rows it has{}",
+                           Advise(&Wording::give_delta_keys, stored.name));
   }
   if (given.row_shape != stored.row_shape) {
     return InvalidArgument(
@@ -54,9 +53,9 @@ absl::Status CheckFit(const TableInfo& given, const TableInfo& stored,
   }
   if (type && *type != StoredType::Of(stored)) {
     return InvalidArgument(
-        "it is stored as {}, and only a full publish can make that {}; leave "
-        "out --dtype",
-        Name(StoredType::Of(stored)), Name(*type));
+        "it is stored as {}, and only a full publish can make that {}{}",
+        Name(StoredType::Of(stored)), Name(*type),
+        Advise(&Wording::leave_out_dtype));
   }
   return absl::OkStatus();
 }
@@ -88,7 +87,8 @@ absl::Status WriteDeleted(const Draft& draft, const Keys& keys,
   if (table.key_type == KeyType::kDense) {
     return InvalidArgument(
         "it is dense, so its rows cannot be deleted; overwrite them, or "
-        "publish it whole with --keys to make it keyed");
+        "publish it whole{} to make it keyed",
+        Advise(&Wording::with_keys));
   }
   ASSIGN_OR_RETURN(const Keys converted, ConvertKeys(keys, table));
   ASSIGN_OR_RETURN(change.deleted, DistinctKeys(converted));
@@ -118,8 +118,8 @@ absl::StatusOr<int64_t> CountAppended(const Keys& ids, int64_t rows) {
     if (added[i] == rows + i) continue;
     return OutOfRange(
         "it is dense and has {} rows, so id {} would leave a hole at {}; add "
-        "every row up to it, or publish the table whole with --keys",
-        rows, added[i], rows + i);
+        "every row up to it, or publish the table whole{}",
+        rows, added[i], rows + i, Advise(&Wording::with_keys));
   }
   return std::ssize(added);
 }

@@ -1,6 +1,7 @@
 #include "core/repository/delta_keys.h"
 
 #include "absl/container/flat_hash_set.h"
+#include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -44,9 +45,9 @@ absl::StatusOr<Keys> ConvertKeys(const Keys& keys, const TableInfo& table) {
     if (to_text && keys.IntegerAt(i) < 0) {
       return InvalidArgument(
           "its keys are strings, and the integer at position {} could spell {} "
-          "or {}; give the keys as strings, as with --key-type {}=string",
+          "or {}; give the keys as strings{}",
           i, keys.IntegerAt(i), static_cast<uint64_t>(keys.IntegerAt(i)),
-          table.name);
+          Advise(&Wording::as_strings, table.name));
     }
     if (to_text) {
       RETURN_IF_ERROR(list.Add(std::to_string(keys.IntegerAt(i))));

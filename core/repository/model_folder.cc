@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/repository/validate.h"
@@ -178,7 +179,8 @@ absl::Status NoSuchModel(const ModelPath& path) {
   for (const std::string& model : models) {
     const auto list = ListVersions({path.repository, model}, 0, 1);
     if (!list.ok() || list->versions.empty()) continue;
-    others += (others.empty() ? "; give --model one of " : ", ") + Quote(model);
+    others +=
+        (others.empty() ? Advise(&Wording::choose_model) : ", ") + Quote(model);
   }
   return NotFound("{} has no versions of model {}{}", Quote(path.repository),
                   Quote(path.model), others);

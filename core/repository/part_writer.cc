@@ -107,7 +107,7 @@ class PartWriter {
     return sections;
   }
 
-  // Lets `--table` read the file by itself.
+  // Lets ReadTables() read the file by itself.
   std::map<std::string, std::string> Metadata() const {
     std::map<std::string, std::string> metadata;
     if (!source_.read) return metadata;

@@ -30,7 +30,7 @@ struct StoredType {
   bool operator==(const StoredType&) const = default;
 };
 
-// As `--dtype` spells it.
+// "float16", "q8" and so on.
 std::string_view Name(StoredType type);
 
 // What full versions and deltas have in common.

@@ -3,7 +3,6 @@
 
 #include <chrono>
 #include <cstdio>
-#include <string>
 
 #include "core/base/status.h"
 #include "core/formats/source.h"
@@ -16,7 +15,7 @@ int main(int argc, char** argv) {
   }
   const auto start = std::chrono::steady_clock::now();
   const auto tables =
-      rowcall::ReadTables({.tables = {std::string("t=") + argv[1]}});
+      rowcall::ReadTables({{"t", {.parts = {{.path = argv[1]}}}}});
   const std::chrono::duration<double> took =
       std::chrono::steady_clock::now() - start;
   if (!tables.ok()) {

@@ -1,4 +1,3 @@
-#include "core/formats/keys.h"
 #include "core/formats/npy.h"
 #include "tests/fuzz/reader_fuzzing.h"
 

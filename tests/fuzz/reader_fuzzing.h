@@ -28,16 +28,16 @@ inline ReadOptions OptionsFor(size_t size) {
   ReadOptions options = {.path = "missing/file", .table = "t"};
   switch (size % 16) {
     case 1:
-      options.header_lines = 1;
+      options.text.header_lines = 1;
       break;
     case 2:
-      options.key_column = "1";
+      options.text.key_column = "1";
       break;
     case 3:
-      options.key_column = "none";
+      options.text.key_column = "none";
       break;
     case 4:
-      options.key_type = KeyType::kInteger;
+      options.text.key_type = KeyType::kInteger;
       break;
     case 5:
       options.tensor = "2";

@@ -1,4 +1,4 @@
-#include "core/formats/safetensors_table.h"
+#include "core/formats/safetensors.h"
 #include "tests/fuzz/reader_fuzzing.h"
 
 namespace rowcall {

@@ -1,6 +1,6 @@
 rowcall_test(base rowcall_core)
 rowcall_test(flags rowcall_flags)
-rowcall_test(formats rowcall_core PkgConfig::zip ZLIB::ZLIB)
+rowcall_test(formats rowcall_flags PkgConfig::zip ZLIB::ZLIB)
 rowcall_test(kernels rowcall_core hwy::hwy)
 rowcall_test(repository rowcall_core)
 rowcall_test(lookup rowcall_core)

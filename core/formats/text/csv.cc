@@ -8,12 +8,13 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/formats/keys.h"
 #include "core/formats/spill.h"
 #include "core/formats/text/csv_columns.h"
 #include "core/formats/text/csv_sample.h"
+#include "core/formats/text/key_list.h"
 #include "core/formats/text/lines.h"
 #include "core/formats/text/numbers.h"
 
@@ -86,7 +87,7 @@ bool IsMissing(std::string_view cell) {
 absl::Status CheckLineAbove(const Tensor& text, char delimiter,
                             const CsvSample& sample, const CsvColumns& columns,
                             const ReadOptions& options) {
-  if (options.header_lines) return absl::OkStatus();
+  if (options.text.header_lines) return absl::OkStatus();
   int64_t suspect = 0;
   for (Records records(Lines(text), delimiter);
        records.Next() && records.line() < sample.first_line;) {
@@ -101,9 +102,9 @@ absl::Status CheckLineAbove(const Tensor& text, char delimiter,
   }
   if (suspect == 0) return absl::OkStatus();
   return InvalidArgument(
-      "line {0} could be a title, or a row whose values are missing; fill it "
-      "in, or skip it with --header-lines {1}={0}",
-      suspect, options.table);
+      "line {} could be a title, or a row whose values are missing; fill it "
+      "in{}",
+      suspect, Advise(&Wording::skip_line, options.table, suspect));
 }
 
 }  // namespace
@@ -117,7 +118,7 @@ absl::StatusOr<Array> ReadCsv(const Tensor& text, char delimiter,
 
   Lines lines(text);
   lines.Skip(sample.first_line - 1);
-  KeyList keys(options.key_type);
+  KeyList keys(options.text.key_type);
   Spill values;
   std::vector<float> row;
   int64_t rows = 0;

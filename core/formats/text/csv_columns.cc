@@ -7,6 +7,7 @@
 #include <span>
 
 #include "absl/strings/ascii.h"
+#include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "spdlog/spdlog.h"
@@ -16,21 +17,20 @@ namespace {
 
 using Indices = std::vector<size_t>;
 
+// The columns that `predicate` accepts, of those that are not `taken`.
 template <typename Predicate>
-Indices Where(const CsvSample& sample, Predicate predicate) {
+Indices Where(const CsvSample& sample, Predicate predicate,
+              const Indices& taken = {}) {
+  std::vector<bool> skipped(sample.columns.size());
+  for (const size_t i : taken) skipped[i] = true;
   Indices found;
   for (size_t i = 0; i < sample.columns.size(); ++i) {
-    if (predicate(i, sample.columns[i])) found.push_back(i);
+    if (!skipped[i] && predicate(i, sample.columns[i])) found.push_back(i);
   }
   return found;
 }
 
-// Which of the sample's columns are among `columns`.
-std::vector<bool> Mark(const CsvSample& sample, const Indices& columns) {
-  std::vector<bool> marked(sample.columns.size());
-  for (const size_t column : columns) marked[column] = true;
-  return marked;
-}
+bool AnyColumn(size_t /*i*/, const CsvColumn& /*column*/) { return true; }
 
 std::string DescribeAll(const CsvSample& sample, const Indices& columns) {
   constexpr size_t kMostListed = 6;
@@ -71,7 +71,7 @@ absl::StatusOr<size_t> FindColumn(const CsvSample& sample,
       "it has no column {}; give the name or the number, from 1 to {}, of one "
       "of {}",
       Quote(choice), sample.columns.size(),
-      DescribeAll(sample, Where(sample, [](size_t, auto&) { return true; })));
+      DescribeAll(sample, Where(sample, AnyColumn)));
 }
 
 // COLUMN or FIRST..LAST, from FILE:TENSOR.
@@ -103,7 +103,7 @@ Indices FindSeries(const CsvSample& sample) {
     if (const auto number = ParseIntegerKey(name.substr(digits))) {
       by_prefix[name.substr(0, digits)].emplace(*number, i);
     }
-    if (ClassifyName(name) == KeyName::kId) continue;
+    if (sample.columns[i].role == KeyName::kId) continue;
     numeric += sample.columns[i].counts.numbers() > 0 ? 1 : 0;
     fractional += sample.columns[i].counts.fractions() > 0 ? 1 : 0;
   }
@@ -137,11 +137,11 @@ absl::StatusOr<Indices> EvidentValues(const CsvSample& sample,
   } else if (sample.columns[values[0]].counts.bracketed > 0) {
     return values;
   }
-  const std::vector<bool> taken = Mark(sample, values);
-  const Indices others = Where(sample, [&](size_t i, const CsvColumn& column) {
-    return !taken[i] && i != key && Mostly(column.counts.fractions(), column) &&
-           ClassifyName(column.name) != KeyName::kId;
-  });
+  const auto fractional = [&](size_t i, const CsvColumn& column) {
+    return i != key && column.role != KeyName::kId &&
+           Mostly(column.counts.fractions(), column);
+  };
+  const Indices others = Where(sample, fractional, values);
   if (values.empty() || others.empty()) return values;
   return InvalidArgument(
       "line {}: the values seem to be in {}, but there are more in {}; say "
@@ -151,15 +151,12 @@ absl::StatusOr<Indices> EvidentValues(const CsvSample& sample,
 }
 
 // How likely a column is to hold the keys; 0 if it cannot.
-int KeyRank(const CsvSample& sample, size_t i, bool values_known) {
-  const CsvColumn& column = sample.columns[i];
+int KeyRank(const CsvColumn& column, size_t i, bool values_known) {
   const CellCounts& counts = column.counts;
-  const KeyName name =
-      sample.has_header ? ClassifyName(column.name) : KeyName::kOther;
-  if (name == KeyName::kId) return 4;
+  if (column.role == KeyName::kId) return 4;
   if (counts.filled() == 0 || Mostly(counts.fractions(), column)) return 0;
-  if (name == KeyName::kIndex && counts.texts == 0) return 2;
-  if (name == KeyName::kNoun || Mostly(counts.texts, column) ||
+  if (column.role == KeyName::kIndex && counts.texts == 0) return 2;
+  if (column.role == KeyName::kNoun || Mostly(counts.texts, column) ||
       (i == 0 && counts.fractions() <= counts.texts)) {
     return 3;
   }
@@ -187,19 +184,17 @@ absl::StatusOr<std::optional<size_t>> JudgeFirstColumn(
     return 0;
   }
   return InvalidArgument(
-      "line {0}: the whole numbers in {1} could be ids or values; pass "
-      "--key-column {2}=1 for ids or --key-column {2}=none for values",
-      sample.first_line, DescribeColumn(sample, 0), options.table);
+      "line {}: the whole numbers in {} could be ids or values{}",
+      sample.first_line, DescribeColumn(sample, 0),
+      Advise(&Wording::ids_or_values, options.table));
 }
 
 absl::StatusOr<std::optional<size_t>> GuessKey(const CsvSample& sample,
                                                const Indices& values,
                                                const ReadOptions& options) {
-  const std::vector<bool> taken = Mark(sample, values);
   std::map<int, Indices> by_rank;
-  for (const size_t i :
-       Where(sample, [&](size_t i, auto&) { return !taken[i]; })) {
-    by_rank[KeyRank(sample, i, !values.empty())].push_back(i);
+  for (const size_t i : Where(sample, AnyColumn, values)) {
+    by_rank[KeyRank(sample.columns[i], i, !values.empty())].push_back(i);
   }
   by_rank.erase(0);
   if (by_rank.empty()) {
@@ -213,16 +208,13 @@ absl::StatusOr<std::optional<size_t>> GuessKey(const CsvSample& sample,
   // Repeats can rule out a later column, such as a category. In the earliest
   // they are more likely a fault, which must not hand the keys to another.
   if (best.size() > 1 && distinct != Indices{best[0]}) {
-    return InvalidArgument(
-        "line {}: the keys could be in any of {}; choose with --key-column "
-        "{}=COLUMN",
-        sample.first_line, DescribeAll(sample, best), options.table);
+    return InvalidArgument("line {}: the keys could be in any of {}{}",
+                           sample.first_line, DescribeAll(sample, best),
+                           Advise(&Wording::choose_key_column, options.table));
   }
   const CsvColumn& column = sample.columns[best[0]];
-  const bool named =
-      sample.has_header && ClassifyName(column.name) != KeyName::kOther;
-  if (values.empty() && !named && Mostly(column.counts.numbers(), column) &&
-      column.counts.texts == 0) {
+  if (values.empty() && column.role == KeyName::kOther &&
+      Mostly(column.counts.numbers(), column) && column.counts.texts == 0) {
     return JudgeFirstColumn(sample, options);
   }
   return best[0];
@@ -241,18 +233,18 @@ bool IsProse(const CsvColumn& column) {
 absl::StatusOr<CsvColumns> ChooseColumns(const CsvSample& sample,
                                          const ReadOptions& options) {
   CsvColumns chosen;
-  if (options.key_column && options.key_column != "none") {
-    ASSIGN_OR_RETURN(chosen.key, FindKeyColumn(sample, *options.key_column));
+  if (options.text.key_column && options.text.key_column != "none") {
+    ASSIGN_OR_RETURN(chosen.key,
+                     FindKeyColumn(sample, *options.text.key_column));
   }
   ASSIGN_OR_RETURN(chosen.values, EvidentValues(sample, options, chosen.key));
-  if (!options.key_column) {
+  if (!options.text.key_column) {
     ASSIGN_OR_RETURN(chosen.key, GuessKey(sample, chosen.values, options));
   }
   if (chosen.values.empty()) {
     chosen.values = Where(sample, [&](size_t i, const CsvColumn& column) {
-      const KeyName name = ClassifyName(column.name);
-      const bool label = name >= KeyName::kNoun || IsProse(column) ||
-                         (name == KeyName::kIndex && i == 0);
+      const bool label = column.role >= KeyName::kNoun || IsProse(column) ||
+                         (column.role == KeyName::kIndex && i == 0);
       return i != chosen.key && !(sample.has_header && label);
     });
   }
@@ -270,10 +262,10 @@ absl::StatusOr<CsvColumns> ChooseColumns(const CsvSample& sample,
   chosen.vector_in_cell = chosen.values.size() == 1 &&
                           sample.columns[chosen.values[0]].counts.vectors() > 0;
 
-  const std::vector<bool> taken = Mark(sample, chosen.values);
-  const Indices unread = Where(sample, [&](size_t i, const CsvColumn& column) {
-    return !taken[i] && i != chosen.key && column.counts.filled() > 0;
-  });
+  const auto filled = [&](size_t i, const CsvColumn& column) {
+    return i != chosen.key && column.counts.filled() > 0;
+  };
+  const Indices unread = Where(sample, filled, chosen.values);
   if (!unread.empty() && options.tensor.empty()) {
     spdlog::warn("{}: ignoring {}", Quote(options.path),
                  DescribeAll(sample, unread));

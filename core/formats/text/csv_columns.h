@@ -15,6 +15,7 @@
 
 namespace rowcall {
 
+// What ReadCsv() takes from each row.
 struct CsvColumns {
   std::optional<size_t> key;
   std::vector<size_t> values;   // In the order of a row's values.
@@ -22,7 +23,7 @@ struct CsvColumns {
   char point = '.';
 };
 
-// Fails, naming the flag to pass, where the sample allows two readings.
+// Fails, with advice, where the sample allows two readings.
 absl::StatusOr<CsvColumns> ChooseColumns(const CsvSample& sample,
                                          const ReadOptions& options);
 

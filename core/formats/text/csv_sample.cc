@@ -6,6 +6,7 @@
 #include <span>
 
 #include "absl/strings/ascii.h"
+#include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/formats/text/lines.h"
@@ -21,27 +22,24 @@ struct Record {
   bool HasValues() const { return counts.numbers() + counts.vectors() > 0; }
 };
 
-// The first hundred records of a kind, or fewer if they are very wide.
-class Kept {
- public:
+// The first hundred records of a kind, or fewer if they are very wide, so that
+// the sample of any file takes bounded memory.
+struct Kept {
   bool full() const {
     constexpr size_t kFewest = 4;
     constexpr size_t kMost = 100;
     constexpr size_t kMostBytes = size_t{32} << 20;
-    return records_.size() >= (bytes_ > kMostBytes ? kFewest : kMost);
+    return records.size() >= (bytes > kMostBytes ? kFewest : kMost);
   }
 
   void Add(Record record) {
-    bytes_ += record.cells.capacity() * sizeof(std::string);
-    for (const std::string& cell : record.cells) bytes_ += cell.size();
-    records_.push_back(std::move(record));
+    bytes += record.cells.capacity() * sizeof(std::string);
+    for (const std::string& cell : record.cells) bytes += cell.size();
+    records.push_back(std::move(record));
   }
 
-  std::vector<Record>& records() { return records_; }
-
- private:
-  std::vector<Record> records_;
-  size_t bytes_ = 0;
+  std::vector<Record> records;
+  size_t bytes = 0;
 };
 
 Record Keep(const Records& records) {
@@ -118,9 +116,8 @@ absl::StatusOr<bool> IsCountingHeader(std::span<const Record> rows,
   if (count < 2 || !fractions_below) return false;
   if (!unknown_name && start == 0) return true;
   return InvalidArgument(
-      "line {0} could be a row, or a header that numbers the columns; pass "
-      "--header-lines {1}={2} for a row or --header-lines {1}={0} for a header",
-      first.line, options.table, first.line - 1);
+      "line {} could be a row, or a header that numbers the columns{}",
+      first.line, Advise(&Wording::row_or_header, options.table, first.line));
 }
 
 // Of the lines above the rows, the one that names the most columns. Titles,
@@ -144,8 +141,8 @@ std::vector<std::string> FindNames(std::span<const Record> above,
     }
     // Where a line can be told from prose, a header that does not fit the rows
     // is kept, so that they are refused.
-    const bool prose =
-        comment || delimiter == ' ' || names.size() < 2 || options.header_lines;
+    const bool prose = comment || delimiter == ' ' || names.size() < 2 ||
+                       options.text.header_lines;
     if (prose && names.size() != width) continue;
     // R leaves out the cell above its row names.
     if (names.size() + 1 == width && rows.front().cells.size() == width) {
@@ -163,9 +160,9 @@ std::vector<std::string> FindNames(std::span<const Record> above,
 }  // namespace
 
 char FindDelimiter(const Tensor& text, const ReadOptions& options) {
-  if (options.delimiter) return *options.delimiter;
+  if (options.text.delimiter) return *options.text.delimiter;
   Lines lines(text);
-  lines.Skip(options.header_lines.value_or(0));
+  lines.Skip(options.text.header_lines.value_or(0));
   char best = '\t';
   int64_t most = 0;
   // Ties go to the earlier one: "a;1,5" is a key and 1.5.
@@ -182,8 +179,8 @@ absl::StatusOr<CsvSample> SampleCsv(const Tensor& text, char delimiter,
                                     const ReadOptions& options) {
   Kept kept_above;
   Kept kept_rows;
-  std::vector<Record>& above = kept_above.records();
-  std::vector<Record>& rows = kept_rows.records();
+  std::vector<Record>& above = kept_above.records;
+  std::vector<Record>& rows = kept_rows.records;
   for (Records records(Lines(text), delimiter);
        !kept_rows.full() && records.Next();) {
     if (const absl::Status status = records.CheckWidth(); !status.ok()) {
@@ -193,16 +190,16 @@ absl::StatusOr<CsvSample> SampleCsv(const Tensor& text, char delimiter,
     }
     Record record = Keep(records);
     if (record.cells.empty()) continue;
-    const bool is_row = options.header_lines
-                            ? record.line > *options.header_lines
+    const bool is_row = options.text.header_lines
+                            ? record.line > *options.text.header_lines
                             : !rows.empty() || record.HasValues();
     if (is_row || !kept_above.full()) {
       (is_row ? kept_rows : kept_above).Add(std::move(record));
-    } else if (!options.header_lines) {
+    } else if (!options.text.header_lines) {
       break;
     }
   }
-  if (!rows.empty() && !options.header_lines &&
+  if (!rows.empty() && !options.text.header_lines &&
       FindNames(above, rows, delimiter, options).empty()) {
     ASSIGN_OR_RETURN(const bool counting, IsCountingHeader(rows, options));
     if (counting) {
@@ -227,6 +224,7 @@ absl::StatusOr<CsvSample> SampleCsv(const Tensor& text, char delimiter,
   for (size_t i = 0; i < names.size(); ++i) {
     CsvColumn& column = sample.columns.emplace_back();
     column.name = std::move(names[i]);
+    if (sample.has_header) column.role = ClassifyName(column.name);
     for (Record& row : rows) {
       if (i >= row.cells.size()) continue;
       column.counts.Add(row.cells[i]);

@@ -15,12 +15,24 @@
 
 namespace rowcall {
 
+// What a column's name says about whether it holds keys, from least to most.
+enum class KeyName : uint8_t {
+  kOther,
+  kIndex,  // pandas' row labels: "", "index", "Unnamed: 0".
+  kNoun,   // "word", "item", "name" and the like.
+  kId,     // "id", "key", "item_id", "movieId".
+};
+KeyName ClassifyName(std::string_view name);
+
 struct CsvColumn {
-  std::string name;  // Empty if the header has none for it.
+  std::string name;                // Empty if the header has none for it.
+  KeyName role = KeyName::kOther;  // kOther if there is no header.
   std::vector<std::string> cells;
   CellCounts counts;
 };
 
+// The first rows of a file, by column. SampleCsv() makes it, and
+// ChooseColumns() judges it, so that the whole file need be read only once.
 struct CsvSample {
   bool has_header = false;
   int64_t first_line = 0;  // Of the rows, below any titles and the header.
@@ -32,15 +44,6 @@ char FindDelimiter(const Tensor& text, const ReadOptions& options);
 
 absl::StatusOr<CsvSample> SampleCsv(const Tensor& text, char delimiter,
                                     const ReadOptions& options);
-
-// What a column's name says about whether it holds keys, from least to most.
-enum class KeyName : uint8_t {
-  kOther,
-  kIndex,  // pandas' row labels: "", "index", "Unnamed: 0".
-  kNoun,   // "word", "item", "name" and the like.
-  kId,     // "id", "key", "item_id", "movieId".
-};
-KeyName ClassifyName(std::string_view name);
 
 }  // namespace rowcall
 

@@ -9,11 +9,12 @@
 #include "absl/strings/ascii.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/formats/keys.h"
 #include "core/formats/text/csv_columns.h"
 #include "core/formats/text/csv_sample.h"
+#include "core/formats/text/key_list.h"
 #include "core/formats/text/lines.h"
 #include "core/formats/text/numbers.h"
+#include "core/formats/text/text_file.h"
 #include "spdlog/spdlog.h"
 
 namespace rowcall {
@@ -81,7 +82,7 @@ absl::StatusOr<bool> IsLoneHeader(std::string_view first, int64_t line,
                     line, Quote(first), Quote(options.tensor));
   }
   if (!NamesKeys(first)) return false;
-  if (options.key_type == KeyType::kInteger) return true;
+  if (options.text.key_type == KeyType::kInteger) return true;
   if (!options.deleting) {
     return one_too_many && ClassifyName(first) == KeyName::kId;
   }
@@ -165,12 +166,11 @@ absl::StatusOr<KeyColumn> ChooseKeyColumn(const CsvSample& sample,
   const bool header = counts.numbers() == 0 ||
                       (columns[0].name.empty() && columns[1].name == "0");
   const auto rank = [](const CsvColumn& column) {
-    const KeyName name = ClassifyName(column.name);
-    return name == KeyName::kIndex ? -1 : static_cast<int>(name);
+    return column.role == KeyName::kIndex ? -1 : static_cast<int>(column.role);
   };
   const auto best = std::ranges::max_element(columns, {}, rank);
   if (options.deleting &&
-      (!header || !NamesKeys(best->name) ||
+      (!header || best->role < KeyName::kNoun ||
        std::ranges::count(columns, rank(*best), rank) > 1)) {
     return InvalidArgument(
         "line {} has {} cells; put one key on each line, or choose their "
@@ -195,7 +195,7 @@ absl::Status AddColumn(const Lines& lines, char delimiter,
   RETURN_IF_ERROR(records.CheckWidth());
   CsvSample sample = {.first_line = records.line()};
   for (const std::string_view cell : records.cells()) {
-    sample.columns.push_back({.name = std::string(Trim(cell))});
+    sample.columns.push_back({std::string(Trim(cell)), ClassifyName(cell)});
   }
   while (sample.columns.size() > 1 && sample.columns.back().name.empty()) {
     sample.columns.pop_back();
@@ -274,12 +274,13 @@ absl::Status AddLines(Lines lines, const ReadOptions& options,
 
 }  // namespace
 
-absl::StatusOr<Keys> ReadKeyLines(const Tensor& text,
+absl::StatusOr<Keys> ReadKeyLines(const Tensor& file,
                                   const ReadOptions& options,
                                   std::optional<int64_t> rows) {
+  ASSIGN_OR_RETURN(const Tensor text, DecodeText(file));
   const Lines lines(text);
   RETURN_IF_ERROR(CheckRowLengths(lines));
-  KeyList keys(options.key_type);
+  KeyList keys(options.text.key_type);
   const std::optional<char> delimiter = FindKeyDelimiter(lines, options, rows);
   RETURN_IF_ERROR(delimiter ? AddColumn(lines, *delimiter, options, rows, keys)
                             : AddLines(lines, options, rows, keys));

@@ -14,7 +14,7 @@ namespace rowcall {
 // Reads a key from each line: the whole line, or one column of projector
 // metadata or of CSV. `rows`, if known, is how many there should
 // be, which tells whether a blank line is a key.
-absl::StatusOr<Keys> ReadKeyLines(const Tensor& text,
+absl::StatusOr<Keys> ReadKeyLines(const Tensor& file,
                                   const ReadOptions& options,
                                   std::optional<int64_t> rows);
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -46,10 +47,8 @@ absl::Status CheckRowLengths(const Lines& lines) {
 absl::Status LineError(int64_t line, const absl::Status& error, bool first_row,
                        const ReadOptions& options) {
   if (!first_row) return Annotate(error, fmt::format("line {}", line));
-  return InvalidArgument(
-      "line {}: {}; if the rows start on another line, give the number of "
-      "lines above them with --header-lines {}=COUNT",
-      line, Message(error), options.table);
+  return InvalidArgument("line {}: {}{}", line, Message(error),
+                         Advise(&Wording::skip_titles, options.table));
 }
 
 Lines::Lines(const Tensor& text) : evictor_(text), rest_(AsText(text)) {

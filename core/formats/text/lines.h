@@ -22,7 +22,7 @@ inline constexpr size_t kLongestLine = size_t{16} << 20;
 inline constexpr size_t kMostCells = size_t{1} << 18;
 
 // `error`, as found in a line. One in the first row may instead mean that the
-// line is a title, so it also names the flag that skips it.
+// line is a title, so it also says how to skip it.
 absl::Status LineError(int64_t line, const absl::Status& error, bool first_row,
                        const ReadOptions& options);
 
@@ -57,7 +57,8 @@ absl::Status CheckRowLengths(const Lines& lines);
 // Splits lines at a delimiter, skipping blank ones. A run of spaces is one
 // delimiter. Otherwise cells may be quoted as in RFC 4180; since vocabularies
 // are often written without quoting, a quote that does not enclose a whole cell
-// is an ordinary character.
+// is an ordinary character. Call Next() before each record. A copy reads on by
+// itself.
 class Records {
  public:
   Records(Lines lines, char delimiter, size_t most_cells = kMostCells);

@@ -27,7 +27,8 @@ absl::Status AppendVector(std::string_view cell, std::vector<float>& out);
 // Says why ParseNumber() refuses `text`.
 absl::Status NotANumber(std::string_view text, char point);
 
-// What some cells look like.
+// What some cells look like. Add() the cells of a row or a column; the guesses
+// about headers, keys and decimal marks compare the counts.
 struct CellCounts {
   void Add(std::string_view cell);
 

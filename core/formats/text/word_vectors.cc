@@ -9,10 +9,11 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/formats/keys.h"
 #include "core/formats/spill.h"
+#include "core/formats/text/key_list.h"
 #include "core/formats/text/lines.h"
 #include "core/formats/text/numbers.h"
 
@@ -123,7 +124,7 @@ absl::StatusOr<Array> Assemble(KeyList& keys, Spill& values, int64_t width) {
 
 absl::StatusOr<Array> ReadLines(Lines lines, const Style& style,
                                 const ReadOptions& options) {
-  KeyList keys(options.key_type);
+  KeyList keys(options.text.key_type);
   Spill values;
   std::vector<float> row;
   while (const std::optional<std::string_view> line = lines.NextFilled()) {
@@ -150,7 +151,7 @@ absl::StatusOr<Array> ReadLines(Lines lines, const Style& style,
 absl::StatusOr<Array> ReadBinary(const Tensor& file, std::string_view rest,
                                  const Header& header,
                                  const ReadOptions& options) {
-  KeyList keys(options.key_type);
+  KeyList keys(options.text.key_type);
   Spill values;
   Evictor evictor(file);
   for (int64_t row = 0; row < header.rows; ++row) {
@@ -189,12 +190,12 @@ bool LooksBinary(std::string_view rows, int64_t width) {
       });
 }
 
-// The lines after those that the flag skips or, without it, after titles and
+// The lines after those that `options` skips or, failing that, after titles and
 // comments.
 Lines FindRows(const Tensor& text, const ReadOptions& options) {
   Lines lines(text);
-  if (options.header_lines) {
-    lines.Skip(*options.header_lines);
+  if (options.text.header_lines) {
+    lines.Skip(*options.text.header_lines);
     return lines;
   }
   for (Lines ahead = lines; auto line = ahead.NextFilled(); lines = ahead) {
@@ -231,10 +232,9 @@ absl::StatusOr<Array> ReadWord2vec(const Tensor& text,
   RETURN_IF_ERROR(CheckRowLengths(lines));
   const auto contradicted = [&](std::string_view facts) {
     return InvalidArgument(
-        "line {} promises {} rows of {} values, but {}; if the file is whole, "
-        "pass --header-lines {}={} to skip that line, or =0 if it is a row",
-        lines.number(), header.rows, header.width, facts, options.table,
-        lines.number());
+        "line {} promises {} rows of {} values, but {}{}", lines.number(),
+        header.rows, header.width, facts,
+        Advise(&Wording::skip_counts, options.table, lines.number()));
   };
   if (style.width != header.width && style.width > 0) {
     return contradicted(fmt::format("most rows have {} values", style.width));

@@ -6,11 +6,11 @@
 
 #include "client/loadtest/workload_file.h"
 #include "core/base/status.h"
-#include "core/formats/source.h"
 #include "core/formats/synthetic.h"
 #include "core/storage/table_info.h"
 #include "core/tensor/pages.h"
 #include "flags/program.h"
+#include "flags/table_flags.h"
 #include "tests/bench/peers/servers.h"
 #include "tests/bench/peers/stores.h"
 #include "tests/bench/peers/timed_loop.h"
@@ -121,7 +121,7 @@ absl::Status Run(flags::CommandLine& line) {
                    loadtest::ReadWorkload(options.workload));
   Keys keys;
   if (!options.keys.empty()) {
-    ASSIGN_OR_RETURN(keys, ReadKeys(options.keys));
+    ASSIGN_OR_RETURN(keys, flags::ReadKeys(options.keys));
   }
   ModelInfo model;
   for (loadtest::QuerySpec& spec : workload.queries) {

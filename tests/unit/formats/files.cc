@@ -8,16 +8,19 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/storage/table_info.h"
+#include "flags/wording.h"
 
 namespace rowcall {
 
 FilesTest::FilesTest()
     : previous_(std::filesystem::current_path()),
       folder_(::testing::TempDir() + "rowcall-formats-XXXXXX") {
+  SetWording(flags::kWording);
   std::filesystem::current_path(mkdtemp(folder_.data()));
 }
 
 FilesTest::~FilesTest() {
+  SetWording({});
   std::filesystem::current_path(previous_);
   std::filesystem::remove_all(folder_);
 }

@@ -7,12 +7,14 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/formats/source.h"
+#include "flags/table_flags.h"
 #include "gtest/gtest.h"
 
 namespace rowcall {
 
-// Runs a test in an empty folder of its own.
+using flags::TableFlags;
+
+// Runs a test in an empty folder of its own, with the programs' wording.
 class FilesTest : public ::testing::Test {
  protected:
   FilesTest();

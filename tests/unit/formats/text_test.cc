@@ -5,12 +5,13 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "core/formats/location.h"
+#include "core/base/advice.h"
 #include "core/formats/text/lines.h"
 #include "core/tensor/mapped_file.h"
 #include "fmt/core.h"
 #include "gmock/gmock.h"
 #include "rapidcheck/gtest.h"
+#include "rowcall/engine.h"
 #include "tests/unit/formats/files.h"
 #include "tests/unit/status_matchers.h"
 
@@ -222,6 +223,36 @@ TEST_F(TextTest, EachDoubtNamesTheFlagThatSettlesIt) {
   }
 }
 
+TEST_F(TextTest, AnEngineGivesAdviceThatItsUserCanFollow) {
+  SetWording({});
+  struct Doubt {
+    const char* text;
+    const char* advice;
+    const char* followed;
+    std::string suffix;
+  };
+  for (const Doubt& doubt : std::vector<Doubt>{
+           {"1,2\n3,4\n", "name that column \"id\"", "id,x\n1,2\n3,4\n"},
+           {"1,2\n3,4\n", "FILE:FIRST..LAST", "1,2\n3,4\n", ":1..2"},
+           {"pet,0,1\na,0.5,1.5\n", "a header of names",
+            "pet,x,y\na,0.5,1.5\n"},
+           {"Export,2024\na,0.5,1.5\nb,2.5,3.5\n", "remove any lines above",
+            "a,0.5,1.5\nb,2.5,3.5\n"},
+           {"id,x\na,\nb,0.5\n", "fill it in or remove it", "id,x\nb,0.5\n"},
+           {"a_id,b_id,x\n1,7,0.5\n", "remove all but one", "b_id,x\n7,0.5\n"},
+           {"id,x\n5,0.5\n 12,1.5\n", "remove the spaces",
+            "id,x\n5,0.5\n12,1.5\n"}}) {
+    WriteFile("data", doubt.text);
+    const absl::Status refusal = Engine::FromFiles({{"t", "data"}}).status();
+    EXPECT_THAT(refusal,
+                Fails(absl::StatusCode::kInvalidArgument, doubt.advice));
+    EXPECT_THAT(refusal.ToString(), ::testing::Not(HasSubstr("--")));
+    WriteFile("data", doubt.followed);
+    EXPECT_THAT(Engine::FromFiles({{"t", "data" + doubt.suffix}}).status(),
+                IsOk());
+  }
+}
+
 TEST_F(TextTest, RefusesBrokenDelimitedText) {
   const std::vector<std::pair<std::string, const char*>> cases = {
       {"id,x,y\n1,0.5,1.5\n2,0.5\n",
@@ -328,7 +359,7 @@ std::string ToDelete(std::string_view text, KeyType type,
                      const std::string& location = "keys") {
   WriteFile(location.substr(0, location.find(':')), text);
   const absl::StatusOr<Keys> keys =
-      ReadKeysAt(location, {.key_type = type, .deleting = true}, std::nullopt);
+      flags::ReadKeys(location, {.text = {.key_type = type}, .deleting = true});
   if (!keys.ok()) return std::string(keys.status().message());
   std::string list;
   for (int64_t i = 0; i < keys->size(); ++i) {

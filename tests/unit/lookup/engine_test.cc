@@ -145,7 +145,7 @@ TEST_F(EngineTest, ChecksLimitsBeforeAllocating) {
     EXPECT_THAT(Run({.table = "items",
                      .shape = Dims{bags, 0},
                      .combiner = Combiner::kSum}),
-                Fails(kResourceExhausted, "--max-reply-bytes"));
+                Fails(kResourceExhausted, "Limits::max_reply_bytes"));
     EXPECT_THAT(Run({.table = "items",
                      .shape = Dims{bags, 0},
                      .combiner = Combiner::kSum,

@@ -5,9 +5,11 @@
 #include <limits>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/base/status.h"
 #include "core/repository/delta_keys.h"
 #include "core/repository/history.h"
+#include "flags/wording.h"
 #include "tests/unit/repository/support.h"
 
 namespace rowcall {
@@ -158,6 +160,8 @@ TEST_F(PublishTest, StartsADroppedModelAfreshAtAHigherNumber) {
 }
 
 TEST_F(DeltaTest, RefusesWhatADenseTableCannotTake) {
+  SetWording(flags::kWording);
+  const absl::Cleanup reset = [] { SetWording({}); };
   PublishRows(Sequence(3));
   EXPECT_THAT(PublishDelta(path_, Changes({{3, 0}, {5, 0}})),
               Fails(Code::kOutOfRange, "id 5 would leave a hole at 4"));

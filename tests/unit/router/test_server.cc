@@ -1,8 +1,12 @@
 #include "tests/unit/router/test_server.h"
 
+#include "flags/wording.h"
 #include "tests/unit/tables.h"
 
 namespace rowcall {
+
+// Errors name flags, as they do in the program.
+const bool kWordingIsSet = (SetWording(flags::kWording), true);
 
 TestServer::TestServer(int shard, int shards, ServerOptions options)
     : options_(std::move(options)),

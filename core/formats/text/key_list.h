@@ -1,7 +1,5 @@
-// Builds lists of keys from text and from arrays.
-
-#ifndef ROWCALL_CORE_FORMATS_KEYS_H_
-#define ROWCALL_CORE_FORMATS_KEYS_H_
+#ifndef ROWCALL_CORE_FORMATS_TEXT_KEY_LIST_H_
+#define ROWCALL_CORE_FORMATS_TEXT_KEY_LIST_H_
 
 #include <cstdint>
 #include <optional>
@@ -15,7 +13,8 @@
 
 namespace rowcall {
 
-// Collects keys that are written as text. Unless `type` says otherwise they
+// Collects keys that are written as text, whose type is known only after the
+// last one. Add() each, and then Finish(). Unless `type` says otherwise they
 // become integers if each is exactly how its integer is printed, so that
 // nothing is lost; "007" keeps them all strings. Not thread-safe.
 class KeyList {
@@ -24,6 +23,13 @@ class KeyList {
 
   // `line` is where the key stands in its file, for messages.
   absl::Status Add(std::string_view key, int64_t line);
+
+  // Adds key `i` of another list, of either type.
+  absl::Status AddFrom(const Keys& keys, int64_t i) {
+    return keys.type == KeyType::kString
+               ? Add(keys.StringAt(i), size_ + 1)
+               : Add(std::to_string(keys.IntegerAt(i)), size_ + 1);
+  }
 
   // Fails if the keys look like ids that were damaged on the way: all numbers,
   // but some written as "12.0", "1.2E+17", " 12" or "". Warns of a lone
@@ -46,10 +52,6 @@ class KeyList {
   Spill text_;
 };
 
-// The keys in a list, or a single column, of integers or strings.
-absl::StatusOr<Keys> KeysFromArray(const Array& array,
-                                   std::optional<KeyType> type);
-
 }  // namespace rowcall
 
-#endif  // ROWCALL_CORE_FORMATS_KEYS_H_
+#endif  // ROWCALL_CORE_FORMATS_TEXT_KEY_LIST_H_
