@@ -10,7 +10,9 @@ ROOT = Path(__file__).resolve().parent.parent
 
 # The folders, with the others that each may include from. In core and net, those are the earlier
 # ones.
-CORE = "include base tensor partition kernels storage table execute lookup formats repository engine"
+CORE = (
+    "include base tensor partition kernels storage table execute lookup formats repository engine"
+)
 NET = "include security codec transport"
 LAYERS = [f"core/{name}" for name in CORE.split()] + [f"net/{name}" for name in NET.split()]
 ROUTER = [*LAYERS, "client/include", "client/router"]
@@ -29,8 +31,11 @@ INCLUDE_ROOTS = [ROOT, *ROOT.glob("*/include")]
 
 # The paths of some files, what they may not hold, and why.
 GRPC = r"#include .(grpc|.*\.grpc\.pb\.h)"
+# Two dashes and a word, in a comment or a string. In code, they are a decrement.
+FLAG = r'(?m)^(?:[^"\n]|"(?:[^"\\\n]|\\.)*")*?(?://.*?|"(?:[^"\\\n]|\\.)*?)--[a-z][a-z-]+'
 FORBIDDEN = [
     (r"core/|client/router/|server/shard/", GRPC, "gRPC stays out of this folder"),
+    (r"core/", FLAG, "core names no flag; see core/base/advice.h"),
     (r"\w+/include/", rf"{GRPC}|#include .(google/|fmt/|spdlog/|.*\.pb\.h)", "it is public"),
     (r"", r"#include .*\.\./", "paths start at the root"),
     (r"", r"grpc::internal", "that is not gRPC's API"),
