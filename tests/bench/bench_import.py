@@ -18,6 +18,7 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
 READ_TABLE = Path(os.environ.get("ROWCALL_BIN", ROOT / "build/bin")).parent / "tests/bin/read_table"
+TARGET = 10  # The least ratio to gensim's speed.
 
 
 def write_files(folder: Path, rows: int, dim: int) -> list[Path]:
@@ -61,14 +62,15 @@ def main() -> None:
     has_gensim = importlib.util.find_spec("gensim") is not None
 
     print(f"{rows:,} words x {dim}, best of {runs}")
-    print(f"{'file':<16} {'MB':>6} {'Rowcall s':>10} {'gensim s':>10} {'ratio':>7}")
+    print(f"{'file':<16} {'MB':>6} {'Rowcall s':>10} {'gensim s':>10} {'ratio':>7}  target")
     with tempfile.TemporaryDirectory() as folder:
         for path in write_files(Path(folder), rows, dim):
             ours = min(time_rowcall(path, rows) for _ in range(runs))
             line = f"{path.name:<16} {path.stat().st_size / 1e6:>6.1f} {ours:>10.3f}"
             if has_gensim:
                 theirs = min(time_gensim(path, rows) for _ in range(runs))
-                line += f" {theirs:>10.3f} {theirs / ours:>6.1f}x"
+                verdict = "met" if theirs / ours >= TARGET else "MISSED"
+                line += f" {theirs:>10.3f} {theirs / ours:>6.1f}x  {TARGET}x: {verdict}"
             print(line, flush=True)
     if not has_gensim:
         print("gensim is not installed, so there is nothing to compare with")

@@ -32,6 +32,15 @@ BAGS = 256
 BAG_SIZE = 80
 CACHE_LINE = 64
 PR_SET_THP_DISABLE = 41
+# The least ratios to PyTorch's rate at width 64: by default, and with pages of the same size.
+DEFAULT_TARGETS = {
+    "gather float32": 1.8,
+    "sum float32": 2,
+    "sum float16": 1.5,
+    "sum q8": 1.5,
+    "sum q4": 1.5,
+}
+SAME_PAGES_TARGET = 1
 HEADER = """\
                  M rows/s, huge  M rows/s, small     Rowcall / PyTorch            bandwidth
                 Rowcall PyTorch  Rowcall PyTorch  default  huge  small    GB/s  rows  lines"""
@@ -136,6 +145,18 @@ def lines_per_row(row_bytes: int) -> float:
     return float(np.mean((starts + row_bytes - 1) // CACHE_LINE + 1))
 
 
+def print_targets(ratios: dict[str, tuple[float, float, float]]) -> None:
+    """Judges each work's ratios to PyTorch: by default, on huge pages and on small ones."""
+    print(f"\n{'targets':16}{'default':16}{'huge':16}small")
+    for work, measured in ratios.items():
+        targets = DEFAULT_TARGETS[work], SAME_PAGES_TARGET, SAME_PAGES_TARGET
+        verdicts = (
+            f"{target}x: {'met' if ratio >= target else 'MISSED'}"
+            for ratio, target in zip(measured, targets, strict=True)
+        )
+        print("".join(f"{cell:16}" for cell in (work, *verdicts)).rstrip())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("storage", nargs="*", default=list(PACK), help=", ".join(PACK))
@@ -151,6 +172,7 @@ def main() -> None:
     print(f"Tables of {size / 1e6:,.0f} MB and width {args.width}; uniform ids.")
     print(f"A gather has {GATHER_IDS} ids; a sum has {BAGS} bags of {BAG_SIZE}.\n")
     print(HEADER)
+    ratios = {}
     for storage in args.storage:
         block = PACK[storage](torch.randn(10_007, args.width))
         row_bytes = block[0].nbytes
@@ -162,10 +184,13 @@ def main() -> None:
             ours, theirs, ours_small, theirs_small, bandwidth = rates(
                 calls, len(huge.theirs), batch, rounds, memory(size, True)
             )
+            work = f"{kind} {storage}"
+            ratios[work] = ours / theirs_small, ours / theirs, ours_small / theirs_small
+            default, both_huge, both_small = ratios[work]
             print(
-                f"{kind + ' ' + storage:14}{ours / 1e6:9.1f}{theirs / 1e6:8.1f}"
+                f"{work:14}{ours / 1e6:9.1f}{theirs / 1e6:8.1f}"
                 f"{ours_small / 1e6:9.1f}{theirs_small / 1e6:8.1f}"
-                f"{ours / theirs_small:9.2f}{ours / theirs:6.2f}{ours_small / theirs_small:7.2f}"
+                f"{default:9.2f}{both_huge:6.2f}{both_small:7.2f}"
                 f"{bandwidth / 1e9:8.1f}{ours * row_bytes / bandwidth:6.0%}"
                 f"{ours * lines_per_row(row_bytes) * CACHE_LINE / bandwidth:7.0%}",
                 flush=True,
@@ -174,6 +199,8 @@ def main() -> None:
         CALLS.Close(small.ours)
     print("\nBandwidth is one thread's, reading in order. Rowcall's share of it is given for the")
     print("rows' own bytes, and for the whole cache lines that they lie in.")
+    if args.width == 64:
+        print_targets(ratios)
 
 
 if __name__ == "__main__":

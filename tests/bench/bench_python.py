@@ -22,6 +22,7 @@ import rowcall  # noqa: E402
 from harness import Lab  # noqa: E402
 
 BATCH, WIDTH = 1024, 64
+TARGET = 4  # The least ratio to redis-py's rate.
 Lookup = Callable[[np.ndarray], np.ndarray]
 
 
@@ -80,7 +81,9 @@ def main() -> None:
         print(f"Not compared with Redis; missing: {', '.join(missing)}")
     else:
         ratios = [ours / theirs for ours, theirs in zip(*rates.values(), strict=True)]
-        print(f"ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+        ratio = statistics.median(ratios)
+        print(f"ratio {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+        print(f"target {TARGET}x: {'met' if ratio >= TARGET else 'MISSED'}")
 
 
 if __name__ == "__main__":

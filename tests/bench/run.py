@@ -99,9 +99,9 @@ def run_network(rows: set[str], options: argparse.Namespace) -> bool:
         *targets.judge_speed(rows, watch.pairs),
         *targets.judge_footprints(suite.footprints),
     ]
-    tables = report.tables(watch.pairs, suite.footprints, verdicts)
+    tables = report.measurement_tables(watch.pairs, suite.footprints)
     print(f"{report.hardware()}; {watch.rounds} rounds of {watch.seconds:g} s\n")
-    for lines in tables.values():
+    for lines in (*tables.values(), report.target_table(verdicts)):
         if lines[2:]:
             print(*lines, sep="\n", end="\n\n")
     for line in absent:
@@ -116,7 +116,7 @@ def run_network(rows: set[str], options: argparse.Namespace) -> bool:
         }
         options.json.write_text(json.dumps(everything, indent=1))
     if options.update_docs:
-        report.update_docs(tables, watch.pairs)
+        report.update_docs(watch.pairs, suite.footprints, verdicts)
     return True
 
 

@@ -1,5 +1,6 @@
 """The benchmark command works, at a size whose figures mean nothing."""
 
+import importlib
 import json
 import shutil
 import sys
@@ -24,8 +25,60 @@ def test_every_row_runs_and_is_judged(tmp_path):
     for one in results["targets"]:
         if one["against"] == "bare TCP":
             assert one["result"] == ("met" if one["ratios"][0] >= 0.35 else "missed")
+    assert "| `batch` | bare TCP | at least 0.35x | " in printed
     assert "Missing peer. tensorflow" in printed
     assert "\n| 256 |" in printed
+
+
+def test_the_docs_get_ratios_but_no_targets(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tests" / "bench")
+    pairs, report, rows, systems, targets = (
+        importlib.import_module(f"network.{name}")
+        for name in ("pairs", "report", "rows", "systems", "targets")
+    )
+    before = report.PAGE.read_text()
+    page = tmp_path / "performance.md"
+    page.write_text(before)
+    monkeypatch.setattr(report, "PAGE", page)
+
+    def pair(row, metric, ours, theirs):
+        def series(name, is_store, values):
+            rounds = [{metric: value, "cpu_ns_per_row": 100} for value in values]
+            return pairs.Series(name, is_store, systems.Setting(), rounds)
+
+        return pairs.Pair(row, metric, series("Rowcall", False, ours), series("KV", True, theirs))
+
+    measured = [pair("batch", rows.RATE, [2, 3, 8], [4, 4, 4]), pair("small", "p50_us", [30], [10])]
+    footprints = [
+        rows.Footprint("memory", name, False, rows=2**20, row_bytes=100, memory=mib * 2**20)
+        for name, mib in (("Rowcall", 120), ("Rowcall, keyed", 150))
+    ]
+    verdicts = [
+        *targets.judge_speed({"batch", "small"}, measured),
+        *targets.judge_footprints(footprints),
+    ]
+    report.update_docs(measured, footprints, verdicts)
+
+    def split(text):
+        """The table lines of the rows that were run, and all other lines."""
+        head, tables = text.split("<!-- ratios -->")
+        lines = tables.splitlines()
+        rerun = [one for one in lines if one.startswith(("| `batch`", "| `small`", "| `memory`"))]
+        return rerun, [head, *(one for one in lines if one not in rerun)]
+
+    rerun, others = split(page.read_text())
+    assert others == split(before)[1]
+    assert rerun[:4] == [
+        "| `batch` | best store: KV | 0.750x (0.500 to 2.00) | higher |",
+        "| `small` | best store: KV | 3.00x | lower |",
+        "| `memory` | keyed: the rows' own bytes | 1.50x | lower |",
+        "| `batch` | Rowcall | 3.00 ids/s | 2.00 to 8.00 | 100 | 1 x 1 |",
+    ]
+    assert rerun[-1] == "| `memory` | Rowcall, keyed | 100 | 150 |  |"
+    assert ">KV</text>" in page.with_suffix(".svg").read_text()
+    printed = report.target_table(verdicts)
+    assert "| `small` | best store: KV | at most 2x | 3.00x | **missed** |" in printed
+    assert f"| `memory` | {targets.DENSE_ALLOWANCE} | at most 1x | 0.710x | met |" in printed
 
 
 def test_redis_is_found_and_measured():

@@ -1,4 +1,7 @@
-"""A run as Markdown tables and a chart, printed or written into the docs."""
+"""A run as Markdown tables and a chart, printed or written into the docs.
+
+Targets and their verdicts are only printed. The docs get the measured ratios without them.
+"""
 
 import re
 import statistics
@@ -9,7 +12,7 @@ from .pairs import Pair, Series
 from .processes import ROOT
 from .rows import RATE, ROWS, Footprint
 from .systems import CORES
-from .targets import Verdict
+from .targets import DENSE_ALLOWANCE, Verdict
 
 PAGE = ROOT / "docs" / "performance.md"
 UNITS = {"rows_per_second": "ids/s", "requests_per_second": "requests/s"}
@@ -68,14 +71,23 @@ def figure_line(row: str, metric: str, series: Series) -> list[str]:
     ]
 
 
-def verdict_line(verdict: Verdict) -> list[str]:
-    ratios = verdict.ratios
-    measured = f"{digits(statistics.median(ratios))}x" if ratios else ""
+def spread(ratios: Sequence[float]) -> str:
+    """The median, and the range if there are several rounds."""
+    text = f"{digits(statistics.median(ratios))}x" if ratios else ""
     if len(ratios) > 1:
-        measured += f" ({digits(min(ratios))} to {digits(max(ratios))})"
+        text += f" ({digits(min(ratios))} to {digits(max(ratios))})"
+    return text
+
+
+def ratio_line(verdict: Verdict) -> list[str]:
+    better = "lower" if verdict.at_most else "higher"
+    return [verdict.row, verdict.against, spread(verdict.ratios), better]
+
+
+def verdict_line(verdict: Verdict) -> list[str]:
     bound = f"{'at most' if verdict.at_most else 'at least'} {verdict.bound:.2g}x"
     result = "**missed**" if verdict.result == "missed" else verdict.result
-    return [verdict.row, verdict.against, bound, measured, result]
+    return [verdict.row, verdict.against, bound, spread(verdict.ratios), result]
 
 
 def footprint_line(one: Footprint) -> list[str]:
@@ -88,9 +100,7 @@ def footprint_line(one: Footprint) -> list[str]:
     ]
 
 
-def tables(
-    pairs: Sequence[Pair], footprints: Sequence[Footprint], verdicts: Sequence[Verdict]
-) -> Tables:
+def measurement_tables(pairs: Sequence[Pair], footprints: Sequence[Footprint]) -> Tables:
     return {
         "figures": table(
             ["row", "system", "median", "range", "CPU ns an id", "threads x calls"],
@@ -100,11 +110,20 @@ def tables(
             ["row", "system", "rows, MiB", "resident, MiB", "load time"],
             [footprint_line(one) for one in footprints],
         ),
-        "targets": table(
-            ["row", "against", "target", "measured", "result"],
-            [verdict_line(verdict) for verdict in verdicts],
-        ),
     }
+
+
+def ratio_table(verdicts: Sequence[Verdict]) -> list[str]:
+    return table(
+        ["row", "against", "ratio", "better is"],
+        [ratio_line(one) for one in verdicts if one.ratios and one.against != DENSE_ALLOWANCE],
+    )
+
+
+def target_table(verdicts: Sequence[Verdict]) -> list[str]:
+    return table(
+        ["row", "against", "target", "measured", "result"], [verdict_line(one) for one in verdicts]
+    )
 
 
 def chart(pairs: Sequence[Pair]) -> str:
@@ -150,7 +169,10 @@ def update_page(page: str, fresh: Tables) -> str:
     return page
 
 
-def update_docs(fresh: Tables, pairs: Sequence[Pair]) -> None:
+def update_docs(
+    pairs: Sequence[Pair], footprints: Sequence[Footprint], verdicts: Sequence[Verdict]
+) -> None:
+    fresh = measurement_tables(pairs, footprints) | {"ratios": ratio_table(verdicts)}
     PAGE.write_text(update_page(PAGE.read_text(), fresh))
     if any(pair.row == "batch" for pair in pairs):
         PAGE.with_suffix(".svg").write_text(chart(pairs))

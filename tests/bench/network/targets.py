@@ -8,6 +8,8 @@ from .pairs import LATENCIES, Pair, merit
 from .rows import FLOOR, PLAIN, Footprint
 
 BEST_STORE = "best store"
+# The one comparison that is with an allowance of our own choosing, and not with a measurement.
+DENSE_ALLOWANCE = "dense: 1.05x the rows and 64 MiB"
 
 # The row, the start of the peer's name, and the bound on Rowcall's figure over the peer's.
 TARGETS = [
@@ -87,7 +89,7 @@ def judge_footprints(footprints: Sequence[Footprint]) -> Iterator[Verdict]:
         dense, keyed = (one for one in weighed if not one.is_store)
         own = dense.rows * dense.row_bytes
         allowed = 1.05 * own + 64 * 2**20
-        yield at_most("memory", "dense: 1.05x the rows and 64 MiB", 1, dense.memory / allowed)
+        yield at_most("memory", DENSE_ALLOWANCE, 1, dense.memory / allowed)
         yield at_most("memory", "keyed: the rows' own bytes", 1.1, keyed.memory / own)
         stores = [one for one in weighed if one.is_store]
         if least := min(stores, key=lambda one: one.memory, default=None):
