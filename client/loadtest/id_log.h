@@ -19,8 +19,8 @@ struct IdLog {
   int64_t size() const { return std::ssize(ids) + std::ssize(keys); }
 };
 
-// Reads `FILE[:COLUMN]` for a table with that type of key. docs/loadtest.md
-// lists the forms.
+// Reads `FILE[:COLUMN]` for a table with that type of key.
+// docs/reference/loadtest.md lists the forms.
 absl::StatusOr<IdLog> ReadIdLog(const std::string& location, KeyType key_type);
 
 }  // namespace rowcall::loadtest

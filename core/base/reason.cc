@@ -5,7 +5,7 @@
 namespace rowcall {
 namespace {
 
-// The key of the status's payload, which docs/cpp.md gives to users.
+// The key of the status's payload, which docs/guides/cpp.md gives to users.
 constexpr const char* kReasonKey = "rowcall/reason";
 
 }  // namespace

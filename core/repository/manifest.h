@@ -1,6 +1,6 @@
 // The contents of a repository's JSON files. manifest.proto explains each field
-// and docs/repository-format.md the rules that the parsers enforce. Whatever
-// they return is safe to build paths and offsets from.
+// and docs/reference/repository-format.md the rules that the parsers enforce.
+// Whatever they return is safe to build paths and offsets from.
 
 #ifndef ROWCALL_CORE_REPOSITORY_MANIFEST_H_
 #define ROWCALL_CORE_REPOSITORY_MANIFEST_H_

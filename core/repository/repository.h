@@ -1,4 +1,5 @@
-// Finds what a repository holds. docs/repository-format.md has the format.
+// Finds what a repository holds. docs/reference/repository-format.md has the
+// format.
 
 #ifndef ROWCALL_CORE_REPOSITORY_REPOSITORY_H_
 #define ROWCALL_CORE_REPOSITORY_REPOSITORY_H_

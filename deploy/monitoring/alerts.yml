@@ -1,4 +1,4 @@
-# docs/operations.md says what to do about each alert.
+# docs/guides/operations.md says what to do about each alert.
 #
 # A cluster is one Helm release in one namespace of one job, because the usual configuration for
 # Kubernetes scrapes every pod as the same job. It has either name for the namespace's label.

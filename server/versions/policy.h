@@ -1,6 +1,6 @@
 // The rules by which the servers of a cluster move from version to version
-// together, with no leader. docs/versions.md explains them. Nothing here reads
-// a clock, a file or a socket, so a simulation can drive it.
+// together, with no leader. docs/reference/versions.md explains them. Nothing
+// here reads a clock, a file or a socket, so a simulation can drive it.
 
 #ifndef ROWCALL_SERVER_VERSIONS_POLICY_H_
 #define ROWCALL_SERVER_VERSIONS_POLICY_H_

@@ -1,4 +1,4 @@
-"""Certificates for tests, made with the openssl commands that docs/security.md gives."""
+"""Certificates for tests, made with the openssl commands that docs/guides/security.md gives."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -240,7 +240,7 @@ def test_help_and_version():
 
 
 def test_the_examples_in_the_manual(tmp_path):
-    manual = (ROOT / "docs" / "cli.md").read_text()
+    manual = (ROOT / "docs/reference/cli.md").read_text()
     rowcall("create", tmp_path / "items.npy", "--rows", 10, "--dim", 4)
     source = ["--table", f"items={tmp_path / 'items.npy'}"]
     assert rowcall("lookup", *source, "items", "3,1").stdout in manual

@@ -124,7 +124,7 @@ def test_the_docs_and_alerts_name_the_metrics_that_exist(full_server):
         return {name.removesuffix("_bucket") for name in names}
 
     exported = set(re.findall(r"^# TYPE (?!exposer_)(\w+)", page(full_server), re.MULTILINE))
-    assert names_in("docs/monitoring.md") == exported
+    assert names_in("docs/reference/monitoring.md") == exported
     assert names_in("deploy/monitoring/alerts.yml") <= exported
     if shutil.which("promtool"):
         run("promtool", "check", "metrics", stdin=page(full_server))

@@ -1,4 +1,4 @@
-"""Every release opens format 1, and writes what docs/repository-format.md says.
+"""Every release opens format 1, and writes what docs/reference/repository-format.md says.
 
 fixtures/format-1 was written by release 0.1.0 with write_history(). It must never be rewritten.
 """

@@ -55,7 +55,7 @@ def test_threads_follow_the_cpus_allowed(lab):
 
 def test_every_flag_is_documented():
     flags = set(re.findall(r"--[a-z-]+", run(SERVER, "--help").stdout))
-    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    pages = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     assert flags - set(re.findall(r"--[a-z-]+", pages)) <= {"--some-flag"}
 
 

@@ -1,4 +1,4 @@
-"""Checks the committed cases, and what docs/frameworks.md says, against the real frameworks."""
+"""Checks the committed cases and docs/reference/frameworks.md against the real frameworks."""
 
 import numpy as np
 import pytest

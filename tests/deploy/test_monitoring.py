@@ -44,7 +44,7 @@ def test_a_healthy_release_hides_no_alert_of_another_in_its_job(tmp_path, label)
 
 
 def test_every_alert_is_tested_and_explained():
-    for path in ("tests/deploy/alerts_test.yml", "docs/operations.md"):
+    for path in ("tests/deploy/alerts_test.yml", "docs/guides/operations.md"):
         named = set(re.findall(r"Rowcall[A-Z]\w+", (ROOT / path).read_text()))
         assert named == {rule["alert"] for rule in RULES}
 

@@ -40,8 +40,8 @@ struct SparseBags {
   Dims dense_shape;
 };
 
-// One read of one table; docs/lookups.md defines each field. A query borrows
-// what its spans point to until its call has finished.
+// One read of one table; docs/reference/lookups.md defines each field. A query
+// borrows what its spans point to until its call has finished.
 struct Query {
   std::string table;
 

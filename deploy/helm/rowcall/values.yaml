@@ -5,7 +5,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# These three are fixed for the life of a release; docs/operations.md says how to change them.
+# These three are fixed for the life of a release.
+# docs/guides/operations.md says how to change them.
 shards: 3
 strategy: mod
 mirrorBelow: 8MiB

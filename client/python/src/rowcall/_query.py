@@ -36,7 +36,7 @@ Ids: TypeAlias = Values | Id | Sparse
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """One read of one table. docs/lookups.md defines each field.
+    """One read of one table. docs/reference/lookups.md defines each field.
 
     `ids` is an integer, a string, a nested list, an array or a tensor. Bags may also be a Sparse,
     a sparse PyTorch tensor or a tf.SparseTensor. `out` is an array or CPU tensor of the result's

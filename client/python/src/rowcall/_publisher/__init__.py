@@ -1,1 +1,1 @@
-"""The second writer of the repository, as docs/repository-format.md defines it."""
+"""The second writer of the repository, as docs/reference/repository-format.md defines it."""
