@@ -266,7 +266,7 @@ void Score(const Rows& rows, bool cosine, std::span<const uint32_t> lengths,
           score *= factors[i];
         }
         Write(score, out, i);
-        // The reference sums as float64, and has the rule for zero vectors.
+        // The portable kernel sums as float64, and handles zero vectors.
         if (HWY_UNLIKELY(!in_range)) {
           const uint32_t one = 1;
           portable::Score({{&address, 1}, slice, rows.clip}, cosine, {&one, 1},

@@ -1,6 +1,6 @@
-// The kernels of kernels.h as plain loops. Tests compare the vector code with
-// them, and they serve what it leaves out: float64 and integer rows, very
-// narrow slices, and CPUs with neither AVX2 nor NEON.
+// The kernels of kernels.h as plain loops. kernels.cc falls back on them for
+// what its vector code does not cover: float64 and integer rows, very narrow
+// slices, norms other than 2, and CPUs with neither AVX2 nor NEON.
 
 #ifndef ROWCALL_CORE_KERNELS_PORTABLE_H_
 #define ROWCALL_CORE_KERNELS_PORTABLE_H_

@@ -6,7 +6,7 @@
 
 // Later extensions add nothing to loops that wait for memory, earlier ones lack
 // FMA and float16, and SVE's vectors cannot be kept in arrays. The last two
-// names stand for any other CPU, which runs the reference.
+// names stand for any other CPU, which runs the portable kernels.
 #define HWY_DISABLED_TARGETS \
   (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
 

@@ -1,4 +1,4 @@
-// Results that can be worked out on paper, which pin the reference down too.
+// Results that can be worked out on paper.
 
 #include <array>
 #include <bit>
