@@ -1,12 +1,10 @@
 #include "client/loadtest/source.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "client/loadtest/traffic.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/formats/text/key_list.h"
 #include "core/repository/fold.h"
 #include "core/repository/model_folder.h"
 #include "flags/program.h"
@@ -61,13 +59,7 @@ absl::StatusOr<Keys> PublishedKeys(const ModelPath& path, uint64_t version,
   ASSIGN_OR_RETURN(const Chain chain,
                    folder.ReadChain(table.info, table.layer));
   ASSIGN_OR_RETURN(const RowSource rows, Fold(folder, table.info, chain));
-  if (rows.skipped.empty()) return rows.keys;
-  KeyList live(rows.keys.type);
-  for (int64_t i = 0; i < rows.keys.size(); ++i) {
-    if (std::ranges::binary_search(rows.skipped, i)) continue;
-    RETURN_IF_ERROR(live.AddFrom(rows.keys, i));
-  }
-  return live.Finish();
+  return rows.keys;
 }
 
 // The repository has passed CheckCovers().

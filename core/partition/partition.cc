@@ -31,14 +31,6 @@ int64_t Partition::RowsOf(int shard, int64_t rows) const {
          (shard < added % shards_ ? 1 : 0);
 }
 
-absl::StatusOr<Tensor> Partition::View(const Tensor& table, int shard) const {
-  const int64_t rows = BaseRowsOf(shard);
-  if (rows == 0) return table.Slice(0, 0, 0);
-  const int64_t first = IdAt({shard, 0});
-  if (strategy_ == Strategy::kDiv) return table.Slice(0, first, first + rows);
-  return table.Slice(0, first, base_rows_, shards_);
-}
-
 uint64_t HashKey(std::string_view key) {
   return XXH3_64bits(key.data(), key.size());
 }

@@ -8,9 +8,7 @@
 #include <optional>
 #include <string_view>
 
-#include "absl/status/statusor.h"
 #include "rowcall/description.h"
-#include "rowcall/tensor.h"
 
 namespace rowcall {
 
@@ -75,9 +73,6 @@ class Partition {
 
   // The rows that `shard` holds of a table that has grown to `rows`.
   int64_t RowsOf(int shard, int64_t rows) const;
-
-  // The shard's rows as a view of `table`, which has `base_rows` rows.
-  absl::StatusOr<Tensor> View(const Tensor& table, int shard) const;
 
  private:
   Strategy strategy_;

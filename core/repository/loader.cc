@@ -61,7 +61,6 @@ class Plan final : public LoadPlan {
     return absl::OkStatus();
   }
 
-  const ModelInfo& model() const override { return *model_; }
   int64_t extra_bytes() const override { return extra_bytes_; }
 
   absl::StatusOr<LoadedVersion> Load(int threads,

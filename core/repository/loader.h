@@ -43,8 +43,6 @@ class LoadPlan {
 
   virtual ~LoadPlan() = default;
 
-  virtual const ModelInfo& model() const = 0;
-
   // An estimate of the memory that Load() adds to what is held.
   virtual int64_t extra_bytes() const = 0;
 

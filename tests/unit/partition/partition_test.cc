@@ -1,10 +1,8 @@
 #include "core/partition/partition.h"
 
-#include <numeric>
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "tests/unit/status_matchers.h"
 
 namespace rowcall {
 namespace {
@@ -34,20 +32,19 @@ TEST(Partition, DealsAddedRowsWithoutMovingAny) {
             (Shards{{0, 1, 2, 5, 7}, {3, 4, 6}}));
 }
 
-TEST(Partition, ViewsAndCountsAgreeWithLocations) {
-  std::vector<int64_t> ids(12);
-  std::iota(ids.begin(), ids.end(), 0);
+TEST(Partition, IdsAndCountsAgreeWithLocations) {
   for (const Strategy strategy : {Strategy::kMod, Strategy::kDiv}) {
     for (int64_t rows = 0; rows <= 12; ++rows) {
-      const Tensor table = Must(Tensor::Borrow(
-          DType::kInt64, {rows}, std::as_bytes(std::span(ids).first(rows))));
       for (int shards = 1; shards <= 14; ++shards) {
         const Partition partition(strategy, shards, rows);
         const Shards base = Deal(partition, shards, rows);
         const Shards grown = Deal(partition, shards, rows + 9);
         for (int shard = 0; shard < shards; ++shard) {
-          const Tensor view = Must(Must(partition.View(table, shard)).Clone());
-          EXPECT_TRUE(std::ranges::equal(view.values<int64_t>(), base[shard]));
+          std::vector<int64_t> ids;
+          for (int64_t i = 0; i < partition.BaseRowsOf(shard); ++i) {
+            ids.push_back(partition.IdAt({shard, i}));
+          }
+          EXPECT_EQ(ids, base[shard]);
           EXPECT_EQ(partition.RowsOf(shard, rows + 9), grown[shard].size());
         }
       }

@@ -213,7 +213,10 @@ RC_GTEST_PROP(TableDataTest, PartsReadAsTheWholeTableDoes, (bool div)) {
   TableData data = {.parts_strategy = div ? Strategy::kDiv : Strategy::kMod};
   const Partition partition(data.parts_strategy, parts, whole.shape()[0]);
   for (int i = 0; i < parts; ++i) {
-    data.parts.push_back(Must(partition.View(whole, i)));
+    const int64_t count = partition.BaseRowsOf(i);
+    const int64_t first = count == 0 ? 0 : partition.IdAt({i, 0});
+    const int64_t end = count == 0 ? 0 : partition.IdAt({i, count - 1}) + 1;
+    data.parts.push_back(Must(whole.Slice(0, first, end, div ? 1 : parts)));
   }
   RC_ASSERT(Must(Inspect("t", data)).rows == whole.shape()[0]);
 
