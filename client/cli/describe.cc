@@ -6,6 +6,7 @@
 #include "client/cli/grid.h"
 #include "core/base/text.h"
 #include "core/partition/partition.h"
+#include "core/repository/publish.h"
 #include "flags/program.h"
 #include "nlohmann/json.hpp"
 
@@ -100,11 +101,9 @@ std::string Format(const ModelInfo& model) {
   }
   Grid grid = {{"TABLE", "SHAPE", "TYPE", "KEYS"}};
   for (const TableInfo& table : model.tables) {
-    const bool packed = table.quantization != Quantization::kNone;
-    grid.push_back(
-        {Printable(table.name), FormatShape(FullShape(table)),
-         std::string(packed ? Name(table.quantization) : Name(table.dtype)),
-         KeyTypeName(table.key_type)});
+    grid.push_back({Printable(table.name), FormatShape(FullShape(table)),
+                    std::string(Name(StoredType::Of(table))),
+                    KeyTypeName(table.key_type)});
   }
   return text + FormatGrid(grid, "  ");
 }

@@ -7,6 +7,7 @@
 #include "core/base/text.h"
 #include "core/repository/fold.h"
 #include "core/repository/model_folder.h"
+#include "core/repository/publish.h"
 #include "flags/program.h"
 #include "flags/table_flags.h"
 
@@ -19,10 +20,8 @@ std::string Kind(const TableInfo& table) {
                                     ? "string"
                                     : "integer";
   return fmt::format("{} rows of shape {} with {} keys",
-                     table.quantization == Quantization::kNone
-                         ? Name(table.dtype)
-                         : Name(table.quantization),
-                     FormatShape(table.row_shape), keys);
+                     Name(StoredType::Of(table)), FormatShape(table.row_shape),
+                     keys);
 }
 
 absl::StatusOr<ExpectedTables> FromFiles(const flags::TableFlags& flags,

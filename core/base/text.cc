@@ -1,32 +1,41 @@
 #include "core/base/text.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 
 #include "absl/strings/ascii.h"
 #include "core/base/status.h"
+#include "fmt/ranges.h"
 
 namespace rowcall {
 namespace {
 
-// The length of the printable UTF-8 character that starts `text`, or 0.
-size_t PrintableLength(std::string_view text) {
+struct Character {
+  uint32_t point = 0;
+  size_t length = 0;  // In bytes. 0 if they are not valid UTF-8.
+};
+
+Character FirstCharacter(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
+  if (lead < 0x80) return {lead, 1};
   const size_t length = 2 + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
-  if (text.size() < length) return 0;
+  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return {};
   uint32_t point = lead & (0x7fU >> length);
   for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xc0) != 0x80) return 0;
+    if ((next & 0xc0) != 0x80) return {};
     point = point << 6 | (next & 0x3f);
   }
-  constexpr std::array<uint32_t, 3> kLowest = {0xa0, 0x800, 0x10000};
+  constexpr std::array<uint32_t, 3> kLowest = {0x80, 0x800, 0x10000};
   const bool surrogate = point >= 0xd800 && point <= 0xdfff;
-  const bool line_break = point == 0x2028 || point == 0x2029;
-  const bool valid = point >= kLowest[length - 2] && point <= 0x10ffff;
-  return valid && !surrogate && !line_break ? length : 0;
+  if (point < kLowest[length - 2] || point > 0x10ffff || surrogate) return {};
+  return {point, length};
+}
+
+bool IsControlOrLineBreak(uint32_t point) {
+  return point < 0x20 || (point >= 0x7f && point < 0xa0) || point == 0x2028 ||
+         point == 0x2029;
 }
 
 template <typename T>
@@ -44,8 +53,8 @@ std::string Quote(std::string_view text) {
   constexpr size_t kLongest = 200;
   std::string quoted = "\"";
   while (!text.empty() && quoted.size() < kLongest) {
-    const size_t length = PrintableLength(text);
-    if (length == 0) {
+    const auto [point, length] = FirstCharacter(text);
+    if (length == 0 || IsControlOrLineBreak(point)) {
       quoted += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
       text.remove_prefix(1);
       continue;
@@ -57,18 +66,29 @@ std::string Quote(std::string_view text) {
   return quoted + (text.empty() ? "\"" : "\"...");
 }
 
+bool IsUtf8(std::string_view text) {
+  for (size_t length = 0; !text.empty(); text.remove_prefix(length)) {
+    length = FirstCharacter(text).length;
+    if (length == 0) return false;
+  }
+  return true;
+}
+
+bool IsName(std::string_view name, size_t longest) {
+  const auto allowed = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
+  };
+  return !name.empty() && name.size() <= longest && name[0] != '.' &&
+         name[0] != '-' && std::ranges::all_of(name, allowed);
+}
+
 std::string_view Trim(std::string_view text) {
   const auto trimmed = absl::StripAsciiWhitespace({text.data(), text.size()});
   return {trimmed.data(), trimmed.size()};
 }
 
 std::string FormatShape(std::span<const int64_t> shape) {
-  std::string text = "[";
-  for (const int64_t size : shape) {
-    if (text.size() > 1) text += ", ";
-    text += std::to_string(size);
-  }
-  return text + "]";
+  return fmt::format("[{}]", fmt::join(shape, ", "));
 }
 
 std::string FormatBytes(int64_t bytes) {

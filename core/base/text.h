@@ -3,6 +3,7 @@
 #ifndef ROWCALL_CORE_BASE_TEXT_H_
 #define ROWCALL_CORE_BASE_TEXT_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -18,6 +19,14 @@ namespace rowcall {
 // none can forge a log line or make a message invalid UTF-8.
 std::string Quote(std::string_view text);
 
+bool IsUtf8(std::string_view text);
+
+inline constexpr size_t kLongestName = 128;
+
+// Whether `name` is safe in file names, flags and metric labels: ASCII letters,
+// digits, '_', '-' and '.', not starting with '-' or '.'.
+bool IsName(std::string_view name, size_t longest = kLongestName);
+
 // `text` without the ASCII white space around it.
 std::string_view Trim(std::string_view text);
 
@@ -32,6 +41,15 @@ absl::StatusOr<int64_t> ParseBytes(std::string_view text);
 
 // The 64-bit pattern that a decimal in [-2^63, 2^64) spells.
 std::optional<int64_t> ParseIntegerKey(std::string_view text);
+
+// The enumerator called `name`. `names` has them all, in the enum's order.
+template <typename Enum>
+std::optional<Enum> ParseEnum(std::span<const std::string_view> names,
+                              std::string_view name) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) return std::nullopt;
+  return static_cast<Enum>(found - names.begin());
+}
 
 }  // namespace rowcall
 

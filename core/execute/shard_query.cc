@@ -106,7 +106,7 @@ absl::Status CheckShardQueries(std::span<const ShardQuery> queries,
             Advise(&Wording::max_reply_bytes));
       }
     }
-    if (!status.ok()) return Annotate(status, "table " + Quote(table.name));
+    if (!status.ok()) return InTable(status, table.name);
   }
   return absl::OkStatus();
 }

@@ -9,6 +9,7 @@
 #include "core/lookup/bags.h"
 #include "core/lookup/names.h"
 #include "core/lookup/sizes.h"
+#include "core/storage/table_info.h"
 
 namespace rowcall {
 namespace {
@@ -240,7 +241,7 @@ absl::StatusOr<CheckedQuery> CheckQuery(const Query& query,
   CheckedQuery checked{.query = &query, .table = &*table};
   checked.work.table = table - model.tables.begin();
   if (const absl::Status status = CheckFields(checked); !status.ok()) {
-    return Annotate(status, "table " + Quote(query.table));
+    return InTable(status, query.table);
   }
   return checked;
 }

@@ -12,6 +12,7 @@
 #include "core/repository/publish.h"
 #include "core/repository/table_writer.h"
 #include "core/repository/validate.h"
+#include "core/storage/table_info.h"
 #include "core/tensor/mapped_file.h"
 
 namespace rowcall {
@@ -24,10 +25,6 @@ struct Change {
   Layer layer;
   PublishedTable done;
 };
-
-absl::Status InTable(const absl::Status& status, const std::string& name) {
-  return Annotate(status, "table " + Quote(name));
-}
 
 absl::StatusOr<StoredTable*> FindTable(Manifest& parent,
                                        const std::string& name) {

@@ -10,6 +10,7 @@
 #include "core/base/text.h"
 #include "core/repository/layer_loader.h"
 #include "core/repository/model_folder.h"
+#include "core/storage/table_info.h"
 
 namespace rowcall {
 namespace {
@@ -17,20 +18,15 @@ namespace {
 // The versions of one table that are in memory, by content id.
 using HeldShards = std::map<std::string, std::shared_ptr<const TableShard>>;
 
-bool HaveSameLayout(const TableInfo& a, const TableInfo& b) {
-  return a.name == b.name && a.dtype == b.dtype &&
-         a.quantization == b.quantization && a.key_type == b.key_type &&
-         a.base_rows == b.base_rows && a.row_shape == b.row_shape;
-}
-
 HeldShards FindHeld(const TableInfo& table,
                     std::span<const LoadedVersion> held) {
   HeldShards shards;
   for (const LoadedVersion& version : held) {
     const Snapshot& snapshot = *version.snapshot;
     for (size_t i = 0; i < snapshot.tables.size(); ++i) {
-      // An id is only a file's word, and kernels trust a row's size.
-      if (!HaveSameLayout(snapshot.model->tables[i], table)) continue;
+      // A manifest could claim any content id, and kernels trust a row's size.
+      const TableInfo& other = snapshot.model->tables[i];
+      if (other.name != table.name || !HaveSameLayout(other, table)) continue;
       shards[version.table_ids[i]] = snapshot.tables[i];
     }
   }
@@ -70,7 +66,7 @@ class Plan final : public LoadPlan {
     for (TablePlan& plan : tables_) {
       auto shard = LoadTable(plan, threads, stop);
       if (!shard.ok()) {
-        return Annotate(shard.status(), "table " + Quote(plan.table.info.name));
+        return InTable(shard.status(), plan.table.info.name);
       }
       snapshot->tables.push_back(*std::move(shard));
       loaded.table_ids.push_back(plan.table.layer.content_id);

@@ -24,14 +24,6 @@ constexpr std::array<std::string_view, 4> kKinds = {"full", "delta", "rollback",
 constexpr std::array<std::string_view, 3> kKeyTypes = {"dense", "integer",
                                                        "string"};
 
-template <typename Enum>
-std::optional<Enum> ParseEnum(std::span<const std::string_view> names,
-                              std::string_view name) {
-  const auto found = std::ranges::find(names, name);
-  if (found == names.end()) return std::nullopt;
-  return static_cast<Enum>(found - names.begin());
-}
-
 template <typename T>
 absl::StatusOr<T> Known(std::optional<T> value, std::string_view field,
                         std::string_view text) {

@@ -1,8 +1,5 @@
 #include "core/repository/validate.h"
 
-#include <algorithm>
-
-#include "absl/strings/ascii.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/repository/checksum.h"
@@ -12,40 +9,14 @@
 namespace rowcall {
 namespace {
 
-constexpr size_t kLongestName = 128;
 constexpr size_t kLongestFileName = 200;
 constexpr int64_t kSmallestBlock = 4096;
 // No table or file is larger, so sums over parts cannot overflow.
 constexpr int64_t kMostBytes = int64_t{1} << 48;
 
-bool IsName(std::string_view name, size_t longest) {
-  const auto allowed = [](char c) {
-    return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
-  };
-  return !name.empty() && name.size() <= longest && name[0] != '.' &&
-         name[0] != '-' && std::ranges::all_of(name, allowed);
-}
-
 bool IsHex(std::string_view text, size_t digits) {
   return text.size() == digits &&
          text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
-
-bool IsUtf8(std::string_view text) {
-  for (size_t i = 0; i < text.size();) {
-    const auto lead = static_cast<unsigned char>(text[i++]);
-    if (lead < 0x80) continue;
-    const size_t more = 1 + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
-    if (lead < 0xc2 || lead > 0xf4 || text.size() - i < more) return false;
-    uint32_t point = lead & (0x3fU >> more);
-    for (const size_t end = i + more; i < end; ++i) {
-      if ((text[i] & 0xc0) != 0x80) return false;
-      point = point << 6 | (text[i] & 0x3f);
-    }
-    const bool overlong = more > 1 && point < (more == 2 ? 0x800 : 0x10000);
-    if (overlong || point > 0x10ffff || point >> 11 == 0x1b) return false;
-  }
-  return true;
 }
 
 int64_t RowBytes(const TableInfo& table) {
@@ -87,7 +58,7 @@ absl::Status CheckLink(const LayerLink& link, const TableInfo& table,
 
 absl::Status CheckTable(const StoredTable& table, uint64_t version) {
   const TableInfo& info = table.info;
-  if (!IsName(info.name, kLongestName)) return DataLoss("that is not a name");
+  if (!IsName(info.name)) return DataLoss("that is not a name");
   const absl::StatusOr<int64_t> bytes =
       ByteSize(SizeOf(info.dtype), info.row_shape);
   if (!bytes.ok() || *bytes == 0 || *bytes > kMostBytes) {
@@ -190,7 +161,7 @@ absl::Status CheckModelName(std::string_view name) {
     return InvalidArgument("{} cannot name a model: the file has that name",
                            Quote(name));
   }
-  if (IsName(name, kLongestName)) return absl::OkStatus();
+  if (IsName(name)) return absl::OkStatus();
   return InvalidArgument(
       "{} cannot name a model; use 1 to {} ASCII letters, digits, '_', '-' or "
       "'.', not starting with '-' or '.'",
@@ -214,7 +185,7 @@ absl::Status CheckMetadata(const std::map<std::string, std::string>& metadata) {
 }
 
 absl::Status CheckRepositoryId(std::string_view id) {
-  if (IsName(id, kLongestName)) return absl::OkStatus();
+  if (IsName(id)) return absl::OkStatus();
   return DataLoss("{} is not a repository's id", Quote(id));
 }
 
@@ -224,8 +195,7 @@ absl::Status CheckManifest(const Manifest& manifest) {
   }
   if (manifest.tables.empty()) return DataLoss("it has no tables");
   for (const auto& [name, table] : manifest.tables) {
-    RETURN_IF_ERROR(
-        Annotate(CheckTable(table, manifest.version), "table " + Quote(name)));
+    RETURN_IF_ERROR(InTable(CheckTable(table, manifest.version), name));
   }
   return CheckMetadata(manifest.metadata);
 }

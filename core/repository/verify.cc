@@ -8,6 +8,7 @@
 #include "core/repository/checksum.h"
 #include "core/repository/part_reader.h"
 #include "core/repository/publish.h"
+#include "core/storage/table_info.h"
 
 namespace rowcall {
 namespace {
@@ -26,7 +27,7 @@ absl::Status Verifier::Verify(uint64_t version) {
   ASSIGN_OR_RETURN(const Manifest manifest,
                    folder_.ReadManifest(version, &pin));
   for (const auto& [name, table] : manifest.tables) {
-    RETURN_IF_ERROR(Annotate(VerifyTable(table), "table " + Quote(name)));
+    RETURN_IF_ERROR(InTable(VerifyTable(table), name));
   }
   return absl::OkStatus();
 }

@@ -36,28 +36,29 @@ class Builder : public ShardBuilder {
 
   absl::Status Add(std::span<const int64_t> ids,
                    std::span<const std::byte> rows) final {
-    return Named(Pick(ids, &rows));
+    return InTable(Pick(ids, &rows), table_.name);
   }
   absl::Status Add(std::span<const std::string_view> keys,
                    std::span<const std::byte> rows) final {
-    return Named(Pick(keys, &rows));
+    return InTable(Pick(keys, &rows), table_.name);
   }
   absl::Status Delete(std::span<const int64_t> ids) final {
-    return Named(Pick(ids, nullptr));
+    return InTable(Pick(ids, nullptr), table_.name);
   }
   absl::Status Delete(std::span<const std::string_view> keys) final {
-    return Named(Pick(keys, nullptr));
+    return InTable(Pick(keys, nullptr), table_.name);
   }
 
   absl::StatusOr<std::shared_ptr<const TableShard>> Finish() final {
     const auto shard = Build();
-    if (!shard.ok()) return Named(shard.status());
+    if (!shard.ok()) return InTable(shard.status(), table_.name);
     const int64_t rows = (*shard)->holding().rows;
     if (dense() && rows != static_cast<int64_t>(dense_slots_.size())) {
-      return Named(InvalidArgument(
-          "this shard got {} rows where it should have {}; a dense table can "
-          "have no holes",
-          rows, dense_slots_.size()));
+      return InTable(InvalidArgument("this shard got {} rows where it should "
+                                     "have {}; a dense table can "
+                                     "have no holes",
+                                     rows, dense_slots_.size()),
+                     table_.name);
     }
     return *shard;
   }
@@ -74,11 +75,6 @@ class Builder : public ShardBuilder {
   size_t row_bytes() const { return row_bytes_; }
 
  private:
-  absl::Status Named(const absl::Status& status) const {
-    if (status.ok()) return status;
-    return Annotate(status, "table " + Quote(table_.name));
-  }
-
   template <typename GivenKey>
   absl::Status Pick(std::span<const GivenKey> /*keys*/,
                     const std::span<const std::byte>* /*rows*/) {
@@ -187,7 +183,7 @@ class DeltaBuilder final : public Builder<Key> {
       const DeltaSize& size) {
     auto parent =
         std::dynamic_pointer_cast<const TableVersion<Key>>(std::move(shard));
-    if (parent == nullptr || !SameKind(parent->first_table(), table)) {
+    if (parent == nullptr || !HaveSameLayout(parent->first_table(), table)) {
       return InvalidArgument(
           "a delta cannot change the type, shape or base rows of a table");
     }
@@ -203,12 +199,6 @@ class DeltaBuilder final : public Builder<Key> {
   using Builder<Key>::Builder;
 
  private:
-  static bool SameKind(const TableInfo& a, const TableInfo& b) {
-    return a.dtype == b.dtype && a.quantization == b.quantization &&
-           a.key_type == b.key_type && a.base_rows == b.base_rows &&
-           a.row_shape == b.row_shape;
-  }
-
   absl::Status Take(std::span<const Key> keys,
                     std::span<const RowAddress> rows) override {
     const std::scoped_lock lock(mutex_);
@@ -268,7 +258,7 @@ absl::StatusOr<std::unique_ptr<ShardBuilder>> ShardBuilder::ForTable(
           ? TableBuilder<std::string_view>::Create(table, placement, key_bytes)
           : TableBuilder<int64_t>::Create(table, placement, 0);
   if (builder.ok()) return builder;
-  return Annotate(builder.status(), "table " + Quote(table.name));
+  return InTable(builder.status(), table.name);
 }
 
 absl::StatusOr<std::unique_ptr<ShardBuilder>> ShardBuilder::ForDelta(
@@ -280,7 +270,7 @@ absl::StatusOr<std::unique_ptr<ShardBuilder>> ShardBuilder::ForDelta(
                                                    size)
           : DeltaBuilder<int64_t>::Create(std::move(parent), table, size);
   if (builder.ok()) return builder;
-  return Annotate(builder.status(), "table " + Quote(table.name));
+  return InTable(builder.status(), table.name);
 }
 
 int64_t EstimateTableBytes(const TableInfo& table, const Placement& placement,

@@ -3,31 +3,23 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/kernels/row_format.h"
 #include "core/partition/partition.h"
+#include "core/storage/table_info.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/shape.h"
 
 namespace rowcall {
 namespace {
 
-// Names end up in file names, flags and metric labels.
 absl::Status CheckName(std::string_view name) {
-  constexpr size_t kLongest = 128;
-  const auto allowed = [](char c) {
-    return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
-  };
-  if (!name.empty() && name.size() <= kLongest && name[0] != '.' &&
-      name[0] != '-' && std::ranges::all_of(name, allowed)) {
-    return absl::OkStatus();
-  }
+  if (IsName(name)) return absl::OkStatus();
   return InvalidArgument(
       "a name must be 1 to {} ASCII letters, digits, '_', '-' or '.', and "
       "cannot start with '-' or '.'",
-      kLongest);
+      kLongestName);
 }
 
 Dims RowShapeOf(const Tensor& part) {
@@ -148,7 +140,7 @@ absl::StatusOr<TableInfo> Describe(const std::string& name,
 absl::StatusOr<TableInfo> Inspect(const std::string& name,
                                   const TableData& data) {
   absl::StatusOr<TableInfo> info = Describe(name, data);
-  if (!info.ok()) return Annotate(info.status(), "table " + Quote(name));
+  if (!info.ok()) return InTable(info.status(), name);
   return info;
 }
 

@@ -1,7 +1,8 @@
 #include "rowcall/dtype.h"
 
-#include <algorithm>
 #include <array>
+
+#include "core/base/text.h"
 
 namespace rowcall {
 namespace {
@@ -11,13 +12,6 @@ constexpr std::array<std::string_view, 10> kDTypeNames = {
     "uint8",   "int16",    "int32",   "int64",   "bool"};
 constexpr std::array<std::string_view, 3> kQuantizationNames = {"none", "q8",
                                                                 "q4"};
-
-template <typename Enum, typename Names>
-std::optional<Enum> Find(const Names& names, std::string_view name) {
-  const auto found = std::ranges::find(names, name);
-  if (found == names.end()) return std::nullopt;
-  return static_cast<Enum>(found - names.begin());
-}
 
 }  // namespace
 
@@ -30,11 +24,11 @@ std::string_view Name(Quantization quantization) {
 }
 
 std::optional<DType> ParseDType(std::string_view name) {
-  return Find<DType>(kDTypeNames, name);
+  return ParseEnum<DType>(kDTypeNames, name);
 }
 
 std::optional<Quantization> ParseQuantization(std::string_view name) {
-  return Find<Quantization>(kQuantizationNames, name);
+  return ParseEnum<Quantization>(kQuantizationNames, name);
 }
 
 }  // namespace rowcall
