@@ -5,7 +5,6 @@
 #include "client/cli/commands.h"
 #include "client/cli/progress_meter.h"
 #include "client/cli/repository_flags.h"
-#include "client/cli/wait_flags.h"
 #include "flags/program.h"
 
 namespace rowcall::cli {

@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "core/repository/progress.h"
+#include "core/repository/repository.h"
 
 namespace rowcall::cli {
 

@@ -8,7 +8,6 @@
 #include "client/cli/commands.h"
 #include "client/cli/progress_meter.h"
 #include "client/cli/repository_flags.h"
-#include "client/cli/wait_flags.h"
 #include "core/base/text.h"
 #include "core/partition/partition.h"
 #include "core/repository/draft.h"

@@ -1,6 +1,12 @@
 #ifndef ROWCALL_CLIENT_CLI_REPOSITORY_FLAGS_H_
 #define ROWCALL_CLIENT_CLI_REPOSITORY_FLAGS_H_
 
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "client/grpc_client/grpc_client.h"
 #include "core/repository/repository.h"
 #include "flags/command_line.h"
 
@@ -15,6 +21,29 @@ struct RepositoryFlags {
 // DIR, --model and --json. If `flags->path.model` is empty, so is the default,
 // which stands for every model.
 void AddRepositoryFlags(flags::CommandLine& line, RepositoryFlags* flags);
+
+// `--wait --target ...`: stays until a cluster serves a new version.
+class WaitFlags {
+ public:
+  explicit WaitFlags(flags::CommandLine& line);
+  WaitFlags(const WaitFlags&) = delete;
+  WaitFlags& operator=(const WaitFlags&) = delete;
+
+  // After parsing and before publishing, so that a bad flag costs nothing.
+  absl::Status Prepare();
+
+  // Returns at once without --wait.
+  absl::Status Wait(const ModelPath& path, uint64_t version) const;
+
+ private:
+  absl::Status Poll(const ModelPath& path, uint64_t version) const;
+
+  const flags::CommandLine& line_;
+  bool wait_ = false;
+  absl::Duration timeout_ = absl::Minutes(10);
+  GrpcClient::Options options_;
+  std::unique_ptr<GrpcClient> client_;
+};
 
 }  // namespace rowcall::cli
 

@@ -1,19 +1,23 @@
 // rowcall up: a cluster of real server processes on this machine.
 
+#include <netdb.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <filesystem>
+#include <memory>
 
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "client/cli/children.h"
 #include "client/cli/commands.h"
-#include "client/cli/ports.h"
 #include "client/grpc_client/grpc_client.h"
 #include "core/base/text.h"
 #include "core/partition/partition.h"
 #include "flags/program.h"
 #include "flags/shared_flags.h"
+#include "flags/values.h"
+#include "net/transport/address.h"
 #include "spdlog/spdlog.h"
 
 namespace rowcall::cli {
@@ -97,6 +101,63 @@ std::string Reachable(const std::string& listen) {
   if (listen.starts_with("0.0.0.0:")) return "127.0.0.1" + port;
   return listen.starts_with("[::]:") ? "[::1]" + port : listen;
 }
+
+// Checks that ports are free, and holds them until it is destroyed, so that
+// ranges which overlap are found out too.
+class PortClaims {
+ public:
+  PortClaims() = default;
+  PortClaims(const PortClaims&) = delete;
+  PortClaims& operator=(const PortClaims&) = delete;
+  ~PortClaims() {
+    for (const int socket : sockets_) close(socket);
+  }
+
+  // The HOST:PORT `first` and the `count - 1` addresses after it.
+  absl::StatusOr<std::vector<std::string>> Claim(std::string_view first,
+                                                 int count) {
+    ASSIGN_OR_RETURN(const HostPort start, ParseAddress(first));
+    if (start.port == 0 || start.port + count > 65536) {
+      return flags::UsageError(
+          "{} cannot start a run of {} ports; give a port from 1 to {}",
+          Quote(first), count, 65536 - count);
+    }
+    std::vector<std::string> addresses;
+    for (int port = start.port; port < start.port + count; ++port) {
+      const HostPort address{start.host, port};
+      RETURN_IF_ERROR(Listen(address));
+      addresses.push_back(address.ToString());
+    }
+    return addresses;
+  }
+
+ private:
+  absl::Status Listen(const HostPort& address) {
+    const std::string context = "cannot listen on " + address.ToString();
+    const auto& [host, port] = address;
+    const addrinfo hints = {.ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    if (const int error = getaddrinfo(
+            host.c_str(), std::to_string(port).c_str(), &hints, &found);
+        error != 0) {
+      return NotFound("{}: {}", context, gai_strerror(error));
+    }
+    const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(
+        found, freeaddrinfo);
+    const int descriptor = socket(found->ai_family, SOCK_STREAM, 0);
+    if (descriptor < 0) return ErrnoError(context);
+    sockets_.push_back(descriptor);
+    const int on = 1;
+    setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    if (bind(descriptor, found->ai_addr, found->ai_addrlen) != 0 ||
+        listen(descriptor, 0) != 0) {
+      return ErrnoError(context);
+    }
+    return absl::OkStatus();
+  }
+
+  std::vector<int> sockets_;
+};
 
 // Checks the ports first, or another cluster on them could pass for this one.
 absl::StatusOr<std::vector<ServerPlan>> PlanServers(const UpOptions& options) {

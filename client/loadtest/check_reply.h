@@ -4,8 +4,11 @@
 #ifndef ROWCALL_CLIENT_LOADTEST_CHECK_REPLY_H_
 #define ROWCALL_CLIENT_LOADTEST_CHECK_REPLY_H_
 
+#include <cstddef>
+
 #include "absl/status/status.h"
 #include "client/loadtest/expected_rows.h"
+#include "core/kernels/row_format.h"
 #include "rowcall/lookup.h"
 
 namespace rowcall::loadtest {
@@ -15,6 +18,12 @@ namespace rowcall::loadtest {
 // queries that Traffic makes: flat ids, and bags as lengths.
 absl::Status CheckReply(const Request& request, const Reply& reply,
                         const ExpectedTables& tables);
+
+// The value at `index` of a row, or of a list of plain values.
+double DecodeValue(const RowFormat& format, const std::byte* row, size_t index);
+
+// How far rounding to `dtype` can move `value`.
+double RoundingOf(DType dtype, double value);
 
 }  // namespace rowcall::loadtest
 

@@ -1,9 +1,11 @@
 #include "client/loadtest/recorder.h"
 
+#include <array>
+#include <string_view>
 #include <utility>
 
-#include "client/loadtest/units.h"
 #include "core/base/status.h"
+#include "fmt/core.h"
 
 namespace rowcall::loadtest {
 namespace {
@@ -14,6 +16,16 @@ double SecondsSince(Clock::time_point start) {
 
 void Count(const absl::Status& error, ErrorCount& errors) {
   if (errors.count++ == 0) errors.message = Message(error);
+}
+
+// Each unit is a thousand times the one before.
+std::string WithUnit(double value,
+                     const std::array<std::string_view, 3>& units) {
+  for (const std::string_view unit : units) {
+    if (value < 999.5) return fmt::format("{:.3g}{}", value, unit);
+    value /= 1000;
+  }
+  return fmt::format("{:.0f}{}", value * 1000, units.back());
 }
 
 }  // namespace
@@ -117,6 +129,12 @@ void Recorder::OnRetry() {
 void Recorder::OnHedge() {
   const std::lock_guard lock(mutex_);
   ++total_.hedges;
+}
+
+std::string FormatRate(double rate) { return WithUnit(rate, {"", "k", "M"}); }
+
+std::string FormatLatency(double microseconds) {
+  return WithUnit(microseconds, {" us", " ms", " s"});
 }
 
 }  // namespace rowcall::loadtest

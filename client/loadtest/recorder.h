@@ -141,6 +141,12 @@ class Recorder : public RouterObserver {
   Window progress_;
 };
 
+// "950", "12.3k", "4.56M".
+std::string FormatRate(double rate);
+
+// "87.5 us", "1.2 ms", "3 s".
+std::string FormatLatency(double microseconds);
+
 }  // namespace rowcall::loadtest
 
 #endif  // ROWCALL_CLIENT_LOADTEST_RECORDER_H_

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <tuple>
 
-#include "client/loadtest/units.h"
+#include "client/loadtest/recorder.h"
 #include "core/base/text.h"
 #include "fmt/format.h"
 #include "fmt/ranges.h"

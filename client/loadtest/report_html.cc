@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "client/loadtest/chart.h"
+#include "client/loadtest/recorder.h"
 #include "client/loadtest/report.h"
-#include "client/loadtest/units.h"
 #include "core/base/text.h"
 #include "fmt/format.h"
 #include "fmt/ranges.h"

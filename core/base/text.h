@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "fmt/core.h"
 
 namespace rowcall {
 
@@ -49,6 +51,19 @@ std::optional<Enum> ParseEnum(std::span<const std::string_view> names,
   const auto found = std::ranges::find(names, name);
   if (found == names.end()) return std::nullopt;
   return static_cast<Enum>(found - names.begin());
+}
+
+// The first few names of `items` for a message: `"a", "b" and 3 more`.
+template <typename Items, typename Projection>
+std::string ListNames(const Items& items, Projection name) {
+  constexpr size_t kShown = 8;
+  std::string text;
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (i == kShown)
+      return fmt::format("{} and {} more", text, items.size() - i);
+    text += (i == 0 ? "" : ", ") + Quote(std::invoke(name, items[i]));
+  }
+  return text.empty() ? "none" : text;
 }
 
 }  // namespace rowcall

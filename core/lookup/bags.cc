@@ -7,7 +7,7 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/lookup/sizes.h"
+#include "core/tensor/shape.h"
 
 namespace rowcall {
 namespace {

@@ -7,9 +7,8 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/lookup/bags.h"
-#include "core/lookup/names.h"
-#include "core/lookup/sizes.h"
 #include "core/storage/table_info.h"
+#include "core/tensor/shape.h"
 
 namespace rowcall {
 namespace {

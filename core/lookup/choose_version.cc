@@ -6,7 +6,6 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/lookup/names.h"
 
 namespace rowcall {
 namespace {

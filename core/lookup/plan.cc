@@ -9,15 +9,19 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/execute/cost.h"
-#include "core/lookup/merge.h"
-#include "core/lookup/sizes.h"
 #include "core/storage/table_info.h"
+#include "core/tensor/shape.h"
 
 namespace rowcall {
 namespace {
 
 // Positions are 32 bits wide, whatever the limits allow.
 constexpr int64_t kMostIds = std::numeric_limits<int32_t>::max();
+
+absl::Status AboutTable(const absl::Status& status,
+                        const CheckedQuery& checked) {
+  return InTable(status, checked.table->name);
+}
 
 }  // namespace
 
@@ -47,8 +51,8 @@ int64_t Plan::MostBytes(const Layout& layout) const {
 absl::Status Plan::Prepare(const Options& options) {
   for (QueryPlan& query : queries_) {
     RETURN_IF_ERROR(
-        InTable(rowcall::Prepare(options.layout, options.remote, query),
-                query.checked.table->name));
+        AboutTable(rowcall::Prepare(options.layout, options.remote, query),
+                   query.checked));
     cost_ += MergeCost(query.checked);
   }
   GroupByShard(options);
@@ -67,19 +71,19 @@ absl::Status Plan::CheckQueries(const Limits& limits) {
     bags_ = SaturatingAdd(bags_, checked.bags);
     result_bytes_ = SaturatingAdd(result_bytes_, checked.peak_bytes);
     if (result_bytes_ > limits.max_reply_bytes) {
-      return InTable(
+      return AboutTable(
           ResourceExhausted("a result of shape {} takes the reply to {}, above "
                             "the limit of {}; split the request or raise {}",
                             FormatShape(checked.shape),
                             FormatBytes(result_bytes_),
                             FormatBytes(limits.max_reply_bytes),
                             Advise(&Wording::max_reply_bytes)),
-          checked.table->name);
+          checked);
     }
     if (std::max(ids, bags_) > max_ids) {
-      return InTable(TooManyIds(std::max(ids, bags_),
-                                ids >= bags_ ? "ids" : "bags", max_ids),
-                     checked.table->name);
+      return AboutTable(TooManyIds(std::max(ids, bags_),
+                                   ids >= bags_ ? "ids" : "bags", max_ids),
+                        checked);
     }
   }
   return absl::OkStatus();
@@ -250,8 +254,7 @@ absl::StatusOr<Reply> Plan::Merge(Clock::time_point deadline) {
     }
     cost += MergeCost(query.checked);
     absl::StatusOr<Result> result = rowcall::Merge(query, go_on);
-    if (!result.ok())
-      return InTable(result.status(), query.checked.table->name);
+    if (!result.ok()) return AboutTable(result.status(), query.checked);
     reply.results.push_back(*std::move(result));
   }
   return reply;

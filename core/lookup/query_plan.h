@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -11,11 +12,16 @@
 #include "absl/status/status.h"
 #include "core/lookup/bags.h"
 #include "core/lookup/checked_query.h"
-#include "core/lookup/repeats.h"
 #include "core/lookup/split.h"
 #include "core/partition/partition.h"
 
 namespace rowcall {
+
+// An id that came earlier in the query, so that its row is fetched only once.
+struct Repeat {
+  uint32_t position;
+  uint32_t earlier;  // A lower position that has the same id.
+};
 
 // A row that stands in for others: `default_id` or `empty_bag_id`. It may live
 // on any shard, so it is fetched beside the query's ids.
@@ -79,6 +85,14 @@ absl::Status CheckNoneMissing(const QueryPlan& plan);
 // The error for a `field` such as "default_id" whose row the table lacks.
 absl::Status StandInMissing(const TableInfo& table, std::string_view field,
                             const Id& id);
+
+// In merge.cc. Builds a query's result once each of its shares has an answer or
+// has failed. Long work asks `go_on` after each turn, and ends with its error.
+absl::StatusOr<Result> Merge(QueryPlan& plan,
+                             const std::function<absl::Status()>& go_on);
+
+// What that costs, as CostOf() counts.
+size_t MergeCost(const CheckedQuery& checked);
 
 }  // namespace rowcall
 

@@ -8,7 +8,6 @@
 #include "core/base/text.h"
 #include "core/repository/delta_keys.h"
 #include "core/repository/draft.h"
-#include "core/repository/existing_keys.h"
 #include "core/repository/publish.h"
 #include "core/repository/table_writer.h"
 #include "core/repository/validate.h"

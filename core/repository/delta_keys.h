@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "core/formats/spill.h"
+#include "core/repository/model_folder.h"
 #include "core/table/table_data.h"
 
 namespace rowcall {
@@ -37,6 +38,12 @@ absl::StatusOr<Keys> DistinctKeys(const Keys& keys);
 
 // Fails, naming the key, if both lists have one.
 absl::Status CheckDisjoint(const Keys& changed, const Keys& deleted);
+
+// How many of `keys`, which are distinct, the keyed table that `chain` makes
+// has. Touches a few pages for each key and layer, however large the table.
+// It reads hashes without verifying them: no row depends on the answer.
+absl::StatusOr<int64_t> CountExisting(const ModelFolder& folder,
+                                      const Chain& chain, const Keys& keys);
 
 }  // namespace rowcall
 

@@ -8,7 +8,6 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/repository/progress.h"
 #include "core/repository/repository.h"
 
 namespace rowcall {

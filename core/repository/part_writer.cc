@@ -6,13 +6,78 @@
 
 #include "core/base/status.h"
 #include "core/formats/safetensors.h"
-#include "core/repository/block_writer.h"
+#include "core/repository/checksum.h"
+#include "core/repository/file.h"
+#include "core/repository/validate.h"
 #include "core/storage/table_info.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/mapped_file.h"
 
 namespace rowcall {
 namespace {
+
+// Writes a file and takes the checksum of each block on the way.
+class BlockWriter {
+ public:
+  // `expected_size` need only be rough.
+  BlockWriter(File file, int64_t expected_size) : file_(std::move(file)) {
+    // A small block stays in the reader's cache between its checksum and its
+    // copy. Only a huge file gets larger ones, to keep its list short.
+    constexpr int64_t kMostBlocks = 1 << 16;
+    while (expected_size > block_size() * kMostBlocks &&
+           block_size() < kLargestBlock) {
+      block_size_ *= 2;
+    }
+  }
+
+  int64_t block_size() const { return block_size_; }
+  int64_t size() const { return size_; }
+
+  absl::Status Append(std::span<const std::byte> bytes) {
+    size_ += std::ssize(bytes);
+    while (!bytes.empty()) {
+      const auto piece =
+          bytes.first(std::min(bytes.size(), block_size_ - pending_.size()));
+      bytes = bytes.subspan(piece.size());
+      if (piece.size() == block_size_) {
+        RETURN_IF_ERROR(WriteBlock(piece));
+        continue;
+      }
+      pending_.insert(pending_.end(), piece.begin(), piece.end());
+      if (pending_.size() < block_size_) break;
+      RETURN_IF_ERROR(WriteBlock(pending_));
+      pending_.clear();
+    }
+    return absl::OkStatus();
+  }
+
+  // Syncs the file and returns its checksums.
+  absl::StatusOr<std::string> Finish() {
+    if (!pending_.empty()) RETURN_IF_ERROR(WriteBlock(pending_));
+    RETURN_IF_ERROR(file_.Sync());
+    return std::move(checksums_);
+  }
+
+ private:
+  absl::Status WriteBlock(std::span<const std::byte> block) {
+    constexpr int64_t kMostUnsynced = int64_t{32} << 20;
+    checksums_ += Checksum(block);
+    RETURN_IF_ERROR(file_.Append(block));
+    unsynced_ += std::ssize(block);
+    if (unsynced_ >= kMostUnsynced) {
+      file_.StartSync();
+      unsynced_ = 0;
+    }
+    return absl::OkStatus();
+  }
+
+  File file_;
+  size_t block_size_ = size_t{256} << 10;
+  std::vector<std::byte> pending_;  // Less than a block.
+  int64_t size_ = 0;
+  int64_t unsynced_ = 0;
+  std::string checksums_;
+};
 
 using Rows = std::span<const int64_t>;
 using RowVisitor = std::function<absl::Status(Rows)>;

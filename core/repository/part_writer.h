@@ -11,7 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "core/repository/manifest.h"
-#include "core/repository/progress.h"
+#include "core/repository/repository.h"
 #include "core/table/table_data.h"
 
 namespace rowcall {

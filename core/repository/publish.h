@@ -14,7 +14,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/repository/progress.h"
 #include "core/repository/repository.h"
 #include "core/table/table_data.h"
 

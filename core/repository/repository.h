@@ -6,10 +6,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "rowcall/description.h"
 
@@ -59,6 +61,11 @@ struct VersionInfo {
 // damaged, and FAILED_PRECONDITION if it needs a later release.
 absl::StatusOr<VersionInfo> ReadVersion(const ModelPath& path,
                                         uint64_t version);
+
+// Hears, often and on the writer's thread, how many of a table's rows have been
+// written. An error abandons the new version, which leaves no trace.
+using Progress = std::function<absl::Status(std::string_view table,
+                                            int64_t done, int64_t total)>;
 
 }  // namespace rowcall
 

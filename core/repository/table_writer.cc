@@ -1,10 +1,145 @@
 #include "core/repository/table_writer.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/kernels/kernels.h"
 #include "core/repository/checksum.h"
-#include "core/table/repeated_keys.h"
+#include "core/storage/table_info.h"
+#include "core/table/table_data.h"
 
 namespace rowcall {
+
+std::string_view Name(StoredType type) {
+  return type.quantization == Quantization::kNone ? Name(type.dtype)
+                                                  : Name(type.quantization);
+}
+
+RowConverter::RowConverter(const TableInfo& table, const TableData& data,
+                           StoredType type)
+    : name_(table.name),
+      data_(&data),
+      from_(FormatOf(table)),
+      to_{type.dtype, type.quantization, from_.width},
+      converts_(type != StoredType::Of(table)) {}
+
+absl::StatusOr<RowConverter> RowConverter::Create(const TableInfo& table,
+                                                  const TableData& data,
+                                                  StoredType type) {
+  RowConverter converter(table, data, type);
+  if (!converter.converts_) return converter;
+  if (!IsFloating(type.dtype)) {
+    return InvalidArgument(
+        "table {}: {} rows cannot be converted to {}, only to a floating or "
+        "quantised type",
+        Quote(table.name), Name(StoredType::Of(table)), Name(type));
+  }
+  if (type.quantization != Quantization::kNone && table.row_shape.size() != 1) {
+    return InvalidArgument(
+        "table {}: {} needs rows with one axis, not of shape {}; reshape them "
+        "or use float16",
+        Quote(table.name), Name(type), FormatShape(table.row_shape));
+  }
+  if (type.quantization == Quantization::kQ4 && table.row_shape[0] % 2 != 0) {
+    return InvalidArgument(
+        "table {}: q4 needs an even number of values in a row, not {}; use q8",
+        Quote(table.name), table.row_shape[0]);
+  }
+  return converter;
+}
+
+absl::Status RowConverter::Read(std::span<const int64_t> rows, std::byte* out) {
+  if (!converts_) return ReadRows(*data_, rows, out);
+  // Few enough for all the buffers to stay in the cache.
+  constexpr size_t kBatchValues = 16384;
+  while (!rows.empty()) {
+    const size_t count = std::min(rows.size(), kBatchValues / from_.width + 1);
+    RETURN_IF_ERROR(ConvertBatch(rows.first(count), out));
+    rows = rows.subspan(count);
+    out += count * to_.bytes();
+  }
+  return absl::OkStatus();
+}
+
+void RowConverter::Convert(const std::byte* rows, size_t count,
+                           const RowFormat& format, DType dtype, void* out) {
+  addresses_.resize(count);
+  for (size_t i = 0; i < count; ++i) addresses_[i] = rows + i * format.bytes();
+  kernels::Convert({addresses_, RowSlice::Whole(format)}, dtype,
+                   static_cast<std::byte*>(out));
+}
+
+absl::Status RowConverter::ConvertBatch(std::span<const int64_t> rows,
+                                        std::byte* out) {
+  const size_t count = rows.size();
+  source_.resize(count * from_.bytes());
+  RETURN_IF_ERROR(ReadRows(*data_, rows, source_.data()));
+  if (to_.quantization == Quantization::kNone) {
+    Convert(source_.data(), count, from_, to_.dtype, out);
+  } else {
+    floats_.resize(count * from_.width);
+    Convert(source_.data(), count, from_, DType::kFloat32, floats_.data());
+    kernels::Quantize(floats_, to_, out);
+  }
+  before_.resize(count * from_.width);
+  after_.resize(before_.size());
+  Convert(source_.data(), count, from_, DType::kFloat64, before_.data());
+  Convert(out, count, to_, DType::kFloat64, after_.data());
+  return Measure(rows);
+}
+
+absl::Status RowConverter::Measure(std::span<const int64_t> rows) {
+  double largest = largest_error_;
+  double errors = 0;
+  double squares = 0;
+  values_ += std::ssize(before_);
+  for (size_t i = 0; i < before_.size(); ++i) {
+    const double error = std::abs(after_[i] - before_[i]);
+    if (std::isfinite(error)) [[likely]] {
+      largest = std::max(largest, error);
+      errors += error * error;
+      squares += before_[i] * before_[i];
+    } else if (std::isfinite(before_[i]) ||
+               to_.quantization != Quantization::kNone) {
+      const size_t row = i / from_.width;
+      return Unfit(rows[row],
+                   std::span(before_).subspan(row * from_.width, from_.width));
+    } else {
+      --values_;
+    }
+  }
+  largest_error_ = largest;
+  squared_errors_ += errors;
+  squared_values_ += squares;
+  return absl::OkStatus();
+}
+
+absl::Status RowConverter::Unfit(int64_t row,
+                                 std::span<const double> values) const {
+  const bool packed = to_.quantization != Quantization::kNone;
+  double culprit = 0;
+  for (const double value : values) {
+    if (std::isfinite(value) ? std::abs(value) > std::abs(culprit) : packed) {
+      culprit = value;
+    }
+  }
+  return OutOfRange(
+      "table {}: row {} has the value {}, which {} cannot hold; fix the row or "
+      "store the table as a wider type",
+      Quote(name_), row, culprit,
+      Name(StoredType{to_.dtype, to_.quantization}));
+}
+
+std::optional<ConversionError> RowConverter::error() const {
+  if (!converts_) return std::nullopt;
+  if (largest_error_ == 0) return ConversionError();
+  return ConversionError{
+      .largest = largest_error_,
+      .rms = std::sqrt(squared_errors_ / static_cast<double>(values_)),
+      .relative_rms = std::sqrt(squared_errors_ / squared_values_)};
+}
 
 absl::StatusOr<TableWriter> TableWriter::Create(const TableData& data,
                                                 const TableInfo& given,

@@ -14,8 +14,8 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/storage/table_info.h"
-#include "core/table/repeated_keys.h"
 #include "core/table/shard_builder.h"
+#include "core/table/table_data.h"
 #include "core/tensor/copy.h"
 #include "core/tensor/pages.h"
 

@@ -60,6 +60,15 @@ absl::StatusOr<TableInfo> Inspect(const std::string& name,
 absl::Status ReadRows(const TableData& data, std::span<const int64_t> rows,
                       std::byte* out);
 
+// Looks for repeats among the keys that hash to `shard` of `shards`, with about
+// 20 bytes for each beside its text. Where the first key wins, logs a warning
+// and returns the rows to leave out, ascending. Elsewhere a repeat is an error
+// that names the table, the key and both rows.
+absl::StatusOr<std::vector<int64_t>> FindRepeatedKeys(const std::string& name,
+                                                      const TableData& data,
+                                                      int shard = 0,
+                                                      int shards = 1);
+
 }  // namespace rowcall
 
 #endif  // ROWCALL_CORE_TABLE_TABLE_DATA_H_

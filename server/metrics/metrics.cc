@@ -15,9 +15,7 @@
 #include "core/base/status.h"
 #include "prometheus/collectable.h"
 #include "prometheus/exposer.h"
-#include "server/metrics/instruments.h"
 #include "server/metrics/scrape.h"
-#include "server/metrics/state.h"
 
 namespace rowcall {
 namespace {

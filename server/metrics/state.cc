@@ -1,4 +1,4 @@
-#include "server/metrics/state.h"
+// AddState(), from scrape.h.
 
 #include <unistd.h>
 
@@ -12,6 +12,8 @@
 
 #include "flags/program.h"
 #include "net/security/certificates.h"
+#include "server/metrics/metrics.h"
+#include "server/metrics/scrape.h"
 
 namespace rowcall {
 namespace {

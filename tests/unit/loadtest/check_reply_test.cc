@@ -5,7 +5,6 @@
 #include <span>
 #include <vector>
 
-#include "client/loadtest/decode.h"
 #include "tests/unit/status_matchers.h"
 
 namespace rowcall::loadtest {

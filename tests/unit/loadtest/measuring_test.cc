@@ -7,9 +7,9 @@
 
 #include "client/loadtest/driver.h"
 #include "client/loadtest/histogram.h"
+#include "client/loadtest/recorder.h"
 #include "client/loadtest/report.h"
 #include "client/loadtest/sweep.h"
-#include "client/loadtest/units.h"
 #include "core/base/status.h"
 #include "tests/unit/status_matchers.h"
 
