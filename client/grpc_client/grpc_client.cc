@@ -3,9 +3,9 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <thread>
 
+#include "core/base/mutex.h"
 #include "core/base/status.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/completion_queue.h"
@@ -155,8 +155,8 @@ class StubClient : public GrpcClient {
 
   ~StubClient() override {
     {
-      std::unique_lock lock(mutex_);
-      idle_.wait(lock, [this] { return running_ == 0; });
+      const MutexLock lock(mutex_);
+      while (running_ > 0) mutex_.Wait(idle_);
     }
     for (Lane& lane : lanes_) {
       lane.queue.Shutdown();
@@ -181,7 +181,7 @@ class StubClient : public GrpcClient {
     {
       // A thread that polls its queue takes blocking callers' replies and has
       // to wake them, so there is none until one is needed.
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       ++running_;
       for (Lane& lane : lanes_) {
         if (lane.thread.joinable()) break;
@@ -189,14 +189,14 @@ class StubClient : public GrpcClient {
       }
     }
     // Attempts cannot be moved, which rules out make_unique().
-    std::unique_ptr<AsyncLookup> call(
+    std::unique_ptr<AsyncLookup> lookup(
         new AsyncLookup{NextAttempts(request.timeout, request.stop),
                         std::move(request), std::move(done)});
-    if (auto status = EncodeLookup(call->request, call->message);
+    if (auto status = EncodeLookup(lookup->request, lookup->message);
         !status.ok()) {
-      return Finish(std::move(call), std::move(status));
+      return Finish(std::move(lookup), std::move(status));
     }
-    Send(std::move(call));
+    Send(std::move(lookup));
   }
 
   absl::StatusOr<Description> Describe() override {
@@ -217,9 +217,9 @@ class StubClient : public GrpcClient {
             timeout, std::move(stop)};
   }
 
-  void Send(std::unique_ptr<AsyncLookup> call) {
-    call->attempts.Begin();
-    AsyncLookup* tag = call.release();  // Poll() takes it back.
+  void Send(std::unique_ptr<AsyncLookup> lookup) {
+    lookup->attempts.Begin();
+    AsyncLookup* tag = lookup.release();  // Poll() takes it back.
     Attempts& attempts = tag->attempts;
     // The reader lives in the call's arena, which the context keeps.
     attempts.stub()
@@ -231,22 +231,23 @@ class StubClient : public GrpcClient {
   void Poll(grpc::CompletionQueue& queue) {
     void* tag = nullptr;
     for (bool ok = false; queue.Next(&tag, &ok);) {
-      std::unique_ptr<AsyncLookup> call(static_cast<AsyncLookup*>(tag));
-      if (call->attempts.End(call->outcome)) {
-        Send(std::move(call));
+      std::unique_ptr<AsyncLookup> lookup(static_cast<AsyncLookup*>(tag));
+      if (lookup->attempts.End(lookup->outcome)) {
+        Send(std::move(lookup));
         continue;
       }
-      const absl::Status& status = call->attempts.status();
-      auto reply =
-          status.ok() ? DecodeLookup(call->request, call->response) : status;
-      Finish(std::move(call), std::move(reply));
+      const absl::Status& status = lookup->attempts.status();
+      auto reply = status.ok() ? DecodeLookup(lookup->request, lookup->response)
+                               : status;
+      Finish(std::move(lookup), std::move(reply));
     }
   }
 
-  void Finish(std::unique_ptr<AsyncLookup> call, absl::StatusOr<Reply> reply) {
-    call->done(std::move(reply));
-    call.reset();
-    const std::lock_guard lock(mutex_);
+  void Finish(std::unique_ptr<AsyncLookup> lookup,
+              absl::StatusOr<Reply> reply) {
+    lookup->done(std::move(reply));
+    lookup.reset();
+    const MutexLock lock(mutex_);
     if (--running_ == 0) idle_.notify_all();
   }
 
@@ -255,9 +256,9 @@ class StubClient : public GrpcClient {
   std::deque<Lane> lanes_;
   std::atomic<size_t> turn_ = 0;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable idle_;
-  int64_t running_ = 0;
+  int64_t running_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace

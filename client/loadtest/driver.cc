@@ -6,11 +6,12 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <stop_token>
 #include <thread>
 #include <utility>
 #include <vector>
+
+#include "core/base/mutex.h"
 
 namespace rowcall::loadtest {
 namespace {
@@ -55,7 +56,7 @@ void Watch(const Driver& driver, const Load& load) {
 
 void RunClosedLoop(const Driver& driver, const Load& load) {
   std::atomic<int64_t> next = 0;
-  const auto call = [&](const std::stop_token& stop) {
+  const auto send = [&](const std::stop_token& stop) {
     Request request = driver.envelope;
     while (!stop.stop_requested()) {
       Outcome outcome{.ids = driver.traffic.Fill(next++, request.queries),
@@ -70,7 +71,7 @@ void RunClosedLoop(const Driver& driver, const Load& load) {
   };
   std::vector<std::jthread> callers;
   callers.reserve(load.concurrency);
-  for (int i = 0; i < load.concurrency; ++i) callers.emplace_back(call);
+  for (int i = 0; i < load.concurrency; ++i) callers.emplace_back(send);
   Watch(driver, load);
   for (std::jthread& caller : callers) caller.request_stop();
 }
@@ -92,7 +93,7 @@ class FixedRate {
     }
     Watch(driver_, load);
 
-    std::unique_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     stopping_ = true;
     const std::chrono::duration<double> elapsed = Clock::now() - start_;
     const int64_t unsent =
@@ -100,7 +101,7 @@ class FixedRate {
     stopped_.notify_all();
     room_.notify_all();
     work_.notify_all();
-    room_.wait(lock, [this] { return outstanding_ == 0; });
+    while (outstanding_ > 0) mutex_.Wait(room_);
     return std::max<int64_t>(unsent, 0);
   }
 
@@ -131,14 +132,14 @@ class FixedRate {
   }
 
   bool WaitForTurn(Clock::time_point due) {
-    std::unique_lock lock(mutex_);
-    if (Clock::now() < due) {
-      stopped_.wait_until(lock, due, [this] { return stopping_; });
+    const MutexLock lock(mutex_);
+    while (!stopping_ && Clock::now() < due) {
+      mutex_.WaitFor(stopped_, due - Clock::now());
     }
-    room_.wait(lock, [this] {
-      return stopping_ || (outstanding_ < kMostOutstanding &&
-                           unchecked_.size() < kMostUnchecked);
-    });
+    while (!stopping_ && (outstanding_ >= kMostOutstanding ||
+                          unchecked_.size() >= kMostUnchecked)) {
+      mutex_.Wait(room_);
+    }
     if (stopping_) return false;
     ++outstanding_;
     ++sent_;
@@ -148,36 +149,35 @@ class FixedRate {
   // Runs on the client's threads, which must not be held up by checking.
   void Finish(int64_t number, Outcome outcome) {
     if (driver_.verify && outcome.reply.ok()) {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       unchecked_.emplace_back(number, std::move(outcome));
       work_.notify_one();
       return;
     }
     driver_.recorder.Record(outcome);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     Retire();
   }
 
   void Check() {
     Request request = driver_.envelope;
-    std::unique_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     for (;;) {
-      work_.wait(lock, [this] {
-        return !unchecked_.empty() || (stopping_ && outstanding_ == 0);
-      });
+      while (unchecked_.empty() && (!stopping_ || outstanding_ > 0)) {
+        mutex_.Wait(work_);
+      }
       if (unchecked_.empty()) return;
       auto [number, outcome] = std::move(unchecked_.front());
       unchecked_.pop_front();
-      lock.unlock();
+      mutex_.unlock();
       driver_.traffic.Fill(number, request.queries);
       Record(driver_, request, outcome);
-      lock.lock();
+      mutex_.lock();
       Retire();
     }
   }
 
-  // Needs the lock.
-  void Retire() {
+  void Retire() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     --outstanding_;
     room_.notify_all();
     if (stopping_) work_.notify_all();
@@ -188,14 +188,15 @@ class FixedRate {
   const Clock::time_point start_ = Clock::now();
   std::atomic<int64_t> next_ = 0;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable stopped_;
   std::condition_variable room_;
   std::condition_variable work_;
-  bool stopping_ = false;
-  int64_t sent_ = 0;
-  int64_t outstanding_ = 0;  // Sent and not yet recorded.
-  std::deque<std::pair<int64_t, Outcome>> unchecked_;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  int64_t sent_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t outstanding_ ABSL_GUARDED_BY(mutex_) =
+      0;  // Sent and not yet recorded.
+  std::deque<std::pair<int64_t, Outcome>> unchecked_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -1,12 +1,12 @@
 #include "client/loadtest/expected_rows.h"
 
 #include <algorithm>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/base/mutex.h"
 #include "core/base/status.h"
 #include "core/repository/loader.h"
 #include "core/storage/table_info.h"
@@ -132,7 +132,7 @@ class PublishedRows : public ExpectedRows {
 
   absl::StatusOr<std::shared_ptr<const ExpectedTables>> At(
       uint64_t version) override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const LoadedVersion& held : held_) {
       if (held.snapshot->model->version == version) return tables_[version];
     }
@@ -163,16 +163,19 @@ class PublishedRows : public ExpectedRows {
   // Replies of neighbouring versions arrive mixed for a moment.
   static constexpr size_t kMostHeld = 3;
 
-  absl::StatusOr<LoadedVersion> Load(uint64_t version) const {
+  absl::StatusOr<LoadedVersion> Load(uint64_t version) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     ASSIGN_OR_RETURN(const auto plan,
                      LoadPlan::Create(path_, version, Placement(), held_));
     return plan->Load();
   }
 
   const ModelPath path_;
-  std::mutex mutex_;
-  std::vector<LoadedVersion> held_;  // In the order of loading.
-  std::map<uint64_t, std::shared_ptr<const ExpectedTables>> tables_;
+  Mutex mutex_;
+  std::vector<LoadedVersion> held_
+      ABSL_GUARDED_BY(mutex_);  // In the order of loading.
+  std::map<uint64_t, std::shared_ptr<const ExpectedTables>> tables_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

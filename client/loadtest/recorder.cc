@@ -36,7 +36,7 @@ std::string Load::Describe() const {
 }
 
 void Recorder::Record(const Outcome& outcome) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++total_.requests;
   if (!outcome.reply.ok()) {
     const absl::Status& error = outcome.reply.status();
@@ -73,14 +73,14 @@ void Recorder::Record(const Outcome& outcome) {
 }
 
 void Recorder::Begin() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   total_ = {.wrong = total_.wrong, .versions_fell = total_.versions_fell};
   start_ = Clock::now();
   interval_ = progress_ = {};
 }
 
 void Recorder::Tick() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Window window = std::exchange(interval_, {});
   total_.timeline.push_back({
       .end_seconds = SecondsSince(start_),
@@ -93,7 +93,7 @@ void Recorder::Tick() {
 }
 
 std::string Recorder::Progress() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Window window = std::exchange(progress_, {});
   const double seconds = SecondsSince(window.start);
   return fmt::format(
@@ -108,26 +108,26 @@ std::string Recorder::Progress() {
 }
 
 Measurement Recorder::Finish() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   total_.seconds = SecondsSince(start_);
   return std::exchange(total_, {});
 }
 
 void Recorder::OnShardAnswer(int shard, int64_t ids,
                              std::chrono::nanoseconds latency) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (shard >= std::ssize(total_.shards)) total_.shards.resize(shard + 1);
   total_.shards[shard].ids += ids;
   total_.shards[shard].latency.Add(latency);
 }
 
 void Recorder::OnRetry() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++total_.retries;
 }
 
 void Recorder::OnHedge() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++total_.hedges;
 }
 

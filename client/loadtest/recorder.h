@@ -5,7 +5,6 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "client/loadtest/histogram.h"
 #include "client/router/observer.h"
+#include "core/base/mutex.h"
 #include "rowcall/lookup.h"
 
 namespace rowcall::loadtest {
@@ -134,11 +134,11 @@ class Recorder : public RouterObserver {
 
   std::atomic<uint64_t> highest_version_ = 0;
 
-  std::mutex mutex_;
-  Clock::time_point start_ = Clock::now();
-  Measurement total_;
-  Window interval_;
-  Window progress_;
+  Mutex mutex_;
+  Clock::time_point start_ ABSL_GUARDED_BY(mutex_) = Clock::now();
+  Measurement total_ ABSL_GUARDED_BY(mutex_);
+  Window interval_ ABSL_GUARDED_BY(mutex_);
+  Window progress_ ABSL_GUARDED_BY(mutex_);
 };
 
 // "950", "12.3k", "4.56M".

@@ -63,7 +63,7 @@ absl::Status Reservation::Resize(int64_t bytes) {
   }
   if (bytes <= account_->small_) return TakeFromBudget(bytes);
 
-  const std::scoped_lock lock(account_->mutex_);
+  const MutexLock lock(account_->mutex_);
   // One that is refused stops counting at once. Or several that grow together
   // could all be refused for each other's sake.
   Count(0);
@@ -104,7 +104,7 @@ void Reservation::Force(int64_t bytes) {
   account_->budget_.used_ += bytes - std::exchange(bytes_, bytes);
   const bool counts = bytes > account_->small_;
   if (!counts && counted_ == 0) return;
-  const std::scoped_lock lock(account_->mutex_);
+  const MutexLock lock(account_->mutex_);
   Count(counts ? bytes : 0);
 }
 

@@ -7,9 +7,9 @@
 #include <atomic>
 #include <cstdint>
 #include <limits>
-#include <mutex>
 
 #include "absl/status/status.h"
+#include "core/base/mutex.h"
 
 namespace rowcall {
 
@@ -56,8 +56,8 @@ class MemoryAccount {
   MemoryBudget& budget_;
   const int64_t bound_;
   const int64_t small_;
-  std::mutex mutex_;
-  int64_t counted_ = 0;
+  Mutex mutex_;
+  int64_t counted_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // The bytes that one request holds or is about to. It starts empty, and gives
@@ -81,7 +81,7 @@ class Reservation {
 
  private:
   absl::Status TakeFromBudget(int64_t bytes);
-  void Count(int64_t bytes);  // Needs the account's lock.
+  void Count(int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(account_->mutex_);
 
   MemoryAccount* account_;
   int64_t bytes_ = 0;

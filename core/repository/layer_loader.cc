@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <mutex>
-#include <thread>
+#include <future>
 #include <utility>
 
 #include "core/base/status.h"
@@ -132,27 +131,23 @@ absl::StatusOr<std::shared_ptr<const TableShard>> LayerLoader::Load(
 
   const std::vector<Task> tasks = SplitIntoTasks();
   std::atomic<size_t> next = 0;
-  std::mutex mutex;
-  absl::Status first_error;
   const auto work = [&] {
+    absl::Status status;
     for (size_t i = next++; i < tasks.size(); i = next++) {
-      const absl::Status status = Run(tasks[i], *builder, stop);
-      if (status.ok()) continue;
-      next = tasks.size();
-      const std::lock_guard lock(mutex);
-      first_error.Update(status);
+      status.Update(Run(tasks[i], *builder, stop));
+      if (!status.ok()) next = tasks.size();
     }
+    return status;
   };
-  {
-    std::vector<std::jthread> helpers;
-    // Deltas are too small to be worth a thread.
-    const size_t wanted = layer_.parent ? 1 : std::max(threads, 1);
-    while (helpers.size() + 1 < std::min(wanted, tasks.size())) {
-      helpers.emplace_back(work);
-    }
-    work();
+  // Deltas are too small to be worth a thread.
+  const size_t wanted = layer_.parent ? 1 : std::max(threads, 1);
+  std::vector<std::future<absl::Status>> others;
+  while (others.size() + 1 < std::min(wanted, tasks.size())) {
+    others.push_back(std::async(std::launch::async, work));
   }
-  RETURN_IF_ERROR(first_error);
+  absl::Status status = work();
+  for (auto& other : others) status.Update(other.get());
+  RETURN_IF_ERROR(status);
   return builder->Finish();
 }
 

@@ -16,7 +16,7 @@ Catalog::Catalog(std::optional<Placement> placement) {
 
 void Catalog::Publish(Contents contents) {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     auto report = std::make_shared<Report>(*report_);
     report->repository_id = std::move(contents.repository_id);
     report->ready = contents.ready;
@@ -33,7 +33,7 @@ void Catalog::Publish(Contents contents) {
 
 void Catalog::StartDraining() {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     auto report = std::make_shared<Report>(*report_);
     report->draining = true;
     report_ = std::move(report);
@@ -43,7 +43,7 @@ void Catalog::StartDraining() {
 
 std::shared_ptr<const Snapshot> Catalog::Find(std::string_view model,
                                               uint64_t version) const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& snapshot : snapshots_) {
     if (snapshot->model->version == version && snapshot->model->name == model) {
       return snapshot;
@@ -53,7 +53,7 @@ std::shared_ptr<const Snapshot> Catalog::Find(std::string_view model,
 }
 
 std::shared_ptr<const Report> Catalog::report() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return report_;
 }
 
@@ -61,17 +61,17 @@ std::shared_ptr<void> Catalog::Subscribe(std::function<void()> listener) {
   std::shared_ptr<std::function<void()>> handle(
       new std::function(std::move(listener)),
       [this](const std::function<void()>* ended) {
-        const std::scoped_lock lock(listeners_mutex_);
+        const MutexLock lock(listeners_mutex_);
         std::erase(listeners_, ended);
         delete ended;
       });
-  const std::scoped_lock lock(listeners_mutex_);
+  const MutexLock lock(listeners_mutex_);
   listeners_.push_back(handle.get());
   return handle;
 }
 
 void Catalog::Notify() {
-  const std::scoped_lock lock(listeners_mutex_);
+  const MutexLock lock(listeners_mutex_);
   for (const auto* listener : listeners_) (*listener)();
 }
 

@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/base/mutex.h"
 #include "core/partition/partition.h"
 #include "core/table/snapshot.h"
 #include "rowcall/description.h"
@@ -59,12 +59,14 @@ class Catalog {
  private:
   void Notify();
 
-  mutable std::mutex mutex_;
-  std::shared_ptr<const Report> report_;
-  std::vector<std::shared_ptr<const Snapshot>> snapshots_;
+  mutable Mutex mutex_;
+  std::shared_ptr<const Report> report_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<const Snapshot>> snapshots_
+      ABSL_GUARDED_BY(mutex_);
 
-  std::mutex listeners_mutex_;  // Held while they run.
-  std::vector<const std::function<void()>*> listeners_;
+  Mutex listeners_mutex_;  // Held while they run.
+  std::vector<const std::function<void()>*> listeners_
+      ABSL_GUARDED_BY(listeners_mutex_);
 };
 
 }  // namespace rowcall

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 #include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "core/base/mutex.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/storage/base_rows.h"
@@ -130,16 +130,19 @@ class TableBuilder final : public Builder<Key> {
   static absl::StatusOr<std::unique_ptr<ShardBuilder>> Create(
       const TableInfo& table, const Placement& cluster, int64_t key_bytes) {
     const Placement placement = PlacementOf(table, cluster);
-    auto builder = std::make_unique<TableBuilder>(table, placement);
-    builder->mirrored_ = IsMirrored(table, cluster.layout);
     ASSIGN_OR_RETURN(
-        builder->base_,
+        auto base,
         BaseRows<Key>::Create(table, placement, ShareOf(table.rows, placement),
                               ShareOf(key_bytes, placement)));
-    return builder;
+    return std::make_unique<TableBuilder>(
+        table, placement, IsMirrored(table, cluster.layout), std::move(base));
   }
 
-  using Builder<Key>::Builder;
+  TableBuilder(const TableInfo& table, const Placement& placement,
+               bool mirrored, std::unique_ptr<BaseRows<Key>> base)
+      : Builder<Key>(table, placement),
+        mirrored_(mirrored),
+        base_(std::move(base)) {}
 
  private:
   absl::Status Take(std::span<const Key> keys,
@@ -148,7 +151,7 @@ class TableBuilder final : public Builder<Key> {
     if (rows[0] == nullptr) return InvalidArgument("only a delta can delete");
     std::vector<std::byte*> places(keys.size());
     {
-      const std::scoped_lock lock(mutex_);
+      const MutexLock lock(mutex_);
       RETURN_IF_ERROR(base_->Place(keys, places.data()));
       rows_ += std::ssize(keys);
     }
@@ -164,15 +167,16 @@ class TableBuilder final : public Builder<Key> {
   }
 
   absl::StatusOr<std::shared_ptr<const TableShard>> Build() override {
+    const MutexLock lock(mutex_);
     return TableVersion<Key>::Create(
         std::move(base_), this->table(), this->placement(),
         {.name = this->table().name, .rows = rows_, .mirrored = mirrored_});
   }
 
-  bool mirrored_ = false;
-  std::mutex mutex_;
-  std::unique_ptr<BaseRows<Key>> base_;
-  int64_t rows_ = 0;
+  const bool mirrored_;
+  Mutex mutex_;
+  std::unique_ptr<BaseRows<Key>> base_ ABSL_GUARDED_BY(mutex_);
+  int64_t rows_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 template <typename Key>
@@ -187,21 +191,25 @@ class DeltaBuilder final : public Builder<Key> {
       return InvalidArgument(
           "a delta cannot change the type, shape or base rows of a table");
     }
-    auto builder = std::make_unique<DeltaBuilder>(table, parent->placement());
-    builder->patch_ = std::make_shared<Patch<Key>>(builder->row_bytes());
-    builder->patch_->table_rows = table.rows;
-    RETURN_IF_ERROR(builder->patch_->store.Reserve(
-        ShareOf(size.rows, parent->placement())));
-    builder->parent_ = std::move(parent);
-    return builder;
+    auto patch = std::make_shared<Patch<Key>>(FormatOf(table).bytes());
+    patch->table_rows = table.rows;
+    RETURN_IF_ERROR(
+        patch->store.Reserve(ShareOf(size.rows, parent->placement())));
+    return std::make_unique<DeltaBuilder>(table, std::move(parent),
+                                          std::move(patch));
   }
 
-  using Builder<Key>::Builder;
+  DeltaBuilder(const TableInfo& table,
+               std::shared_ptr<const TableVersion<Key>> parent,
+               std::shared_ptr<Patch<Key>> patch)
+      : Builder<Key>(table, parent->placement()),
+        parent_(std::move(parent)),
+        patch_(std::move(patch)) {}
 
  private:
   absl::Status Take(std::span<const Key> keys,
                     std::span<const RowAddress> rows) override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     Patch<Key>& patch = *patch_;
     for (const RowAddress row : rows) {
       std::byte* copy = nullptr;
@@ -228,13 +236,14 @@ class DeltaBuilder final : public Builder<Key> {
   }
 
   absl::StatusOr<std::shared_ptr<const TableShard>> Build() override {
+    const MutexLock lock(mutex_);
     // A builder that lingers must not keep its delta from being absorbed.
     return std::exchange(parent_, nullptr)->Apply(std::move(patch_));
   }
 
   std::shared_ptr<const TableVersion<Key>> parent_;
-  std::mutex mutex_;
-  std::shared_ptr<Patch<Key>> patch_;
+  Mutex mutex_;
+  std::shared_ptr<Patch<Key>> patch_ ABSL_GUARDED_BY(mutex_);
 };
 
 int64_t EstimateKeyedBytes(const TableInfo& table, int64_t rows,

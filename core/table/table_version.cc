@@ -1,11 +1,11 @@
 #include "core/table/table_version.h"
 
 #include <algorithm>
-#include <mutex>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "core/base/mutex.h"
 #include "core/base/status.h"
 
 namespace rowcall {
@@ -23,13 +23,14 @@ struct TableVersion<Key>::Family {
   TableInfo first_table;
   Placement placement;
 
-  std::mutex writer_mutex;  // Also guards the family's overlays.
-  std::unique_ptr<BaseRows<Key>> base;
-  int64_t absorbed = 0;  // The depth that `base` has reached.
+  Mutex writer_mutex;  // Also guards the family's overlays.
+  std::unique_ptr<BaseRows<Key>> base ABSL_GUARDED_BY(writer_mutex);
+  int64_t absorbed ABSL_GUARDED_BY(writer_mutex) =
+      0;  // The depth that `base` has reached.
 
   // A request thread may end a version, so this is never held for long.
-  std::mutex members_mutex;
-  std::vector<const TableVersion*> members;
+  Mutex members_mutex;
+  std::vector<const TableVersion*> members ABSL_GUARDED_BY(members_mutex);
 };
 
 template <typename Key>
@@ -39,9 +40,10 @@ std::shared_ptr<const TableShard> TableVersion<Key>::Create(
   auto family = std::make_shared<Family>();
   family->first_table = table;
   family->placement = placement;
+  const MutexLock lock(family->writer_mutex);
   family->base = std::move(base);
   return std::shared_ptr<TableVersion>(
-      new TableVersion(std::move(family), 0, nullptr, std::move(holding)));
+      new TableVersion(family, 0, nullptr, std::move(holding)));
 }
 
 template <typename Key>
@@ -63,13 +65,13 @@ TableVersion<Key>::TableVersion(std::shared_ptr<Family> family, int64_t depth,
   holding_.bytes = 0;
   for (const auto& [block, bytes] : memory_) holding_.bytes += bytes;
 
-  const std::scoped_lock lock(family_->members_mutex);
+  const MutexLock lock(family_->members_mutex);
   family_->members.push_back(this);
 }
 
 template <typename Key>
 TableVersion<Key>::~TableVersion() {
-  const std::scoped_lock lock(family_->members_mutex);
+  const MutexLock lock(family_->members_mutex);
   std::erase(family_->members, this);
 }
 
@@ -119,21 +121,24 @@ void TableVersion<Key>::Resolve(std::span<const std::string_view> keys,
 }
 
 template <typename Key>
-Patches<Key> TableVersion<Key>::Unabsorbed() const {
+Patches<Key> TableVersion<Key>::Unabsorbed(int64_t absorbed) const {
   if (!overlay_) return {};
   return overlay_->patches().first(patches_).last(
-      static_cast<size_t>(depth_ - family_->absorbed));
+      static_cast<size_t>(depth_ - absorbed));
 }
 
 template <typename Key>
-absl::Status TableVersion<Key>::AbsorbCommonPatches() const {
-  auto common = Unabsorbed();
+absl::Status TableVersion<Key>::AbsorbCommonPatches() const
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(family_->writer_mutex) {
+  auto common = Unabsorbed(family_->absorbed);
   {
     // New members need the writer lock, so what is common now stays so.
-    const std::scoped_lock lock(family_->members_mutex);
+    const MutexLock lock(family_->members_mutex);
     for (const TableVersion* member : family_->members) {
-      common = {common.begin(),
-                std::ranges::mismatch(common, member->Unabsorbed()).in1};
+      common = {
+          common.begin(),
+          std::ranges::mismatch(common, member->Unabsorbed(family_->absorbed))
+              .in1};
     }
   }
   for (const auto& patch : common) {
@@ -147,7 +152,7 @@ template <typename Key>
 absl::StatusOr<std::shared_ptr<const TableShard>> TableVersion<Key>::Settle()
     const {
   if (!overlay_) return this->shared_from_this();
-  const std::scoped_lock lock(family_->writer_mutex);
+  const MutexLock lock(family_->writer_mutex);
   RETURN_IF_ERROR(AbsorbCommonPatches());
   if (family_->absorbed < depth_) return this->shared_from_this();
   return std::shared_ptr<TableVersion>(
@@ -174,10 +179,10 @@ int64_t TableVersion<Key>::RowsGainedSince(const TableVersion& parent,
 template <typename Key>
 absl::StatusOr<std::shared_ptr<const TableShard>> TableVersion<Key>::Apply(
     const std::shared_ptr<const Patch<Key>>& patch) const {
-  const std::scoped_lock lock(family_->writer_mutex);
+  const MutexLock lock(family_->writer_mutex);
   RETURN_IF_ERROR(AbsorbCommonPatches());
 
-  const auto unabsorbed = Unabsorbed();
+  const auto unabsorbed = Unabsorbed(family_->absorbed);
   size_t unabsorbed_changes = 0;
   for (const auto& earlier : unabsorbed)
     unabsorbed_changes += earlier->keys.size();

@@ -57,7 +57,8 @@ class TableVersion final
   // Reads all that `overlay` has now. These need the family's writer lock.
   TableVersion(std::shared_ptr<Family> family, int64_t depth,
                std::shared_ptr<Overlay<Key>> overlay, TableHolding holding);
-  Patches<Key> Unabsorbed() const;
+  // The patches that this version has and a base at that depth lacks.
+  Patches<Key> Unabsorbed(int64_t absorbed) const;
   absl::Status AbsorbCommonPatches() const;
 
   template <typename AskedKey>

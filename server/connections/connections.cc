@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "core/base/mutex.h"
 #include "core/base/reason.h"
 #include "server/connections/sockets.h"
 #include "spdlog/spdlog.h"
@@ -51,32 +52,48 @@ struct Headway {
 }  // namespace
 
 struct Connections::Connection {
-  Connection(WatchedSocket watched, MemoryAccount& account)
-      : socket(std::move(watched)), idle_memory(account) {}
+  Connection(WatchedSocket watched, MemoryAccount& unrefusable,
+             MemoryAccount& strangers)
+      : socket(std::move(watched)),
+        idle_memory(unrefusable),
+        memory(strangers) {}
 
-  int64_t held() const { return std::max<int64_t>(arrived - settled, 0); }
-  int64_t MemoryNeeded() const { return kVisitBytes * waiting + held(); }
+  int64_t held() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    return std::max<int64_t>(arrived - settled, 0);
+  }
+  int64_t MemoryNeeded() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    return kVisitBytes * waiting + held();
+  }
+
+  // Updates the counts below, given the bytes that have been `received` so far,
+  // and refuses messages that are too large or have stopped arriving.
+  void Account(const Options& options, int64_t received, Clock::time_point now)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  void Refuse(const absl::Status& why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
   const WatchedSocket socket;
   Reservation idle_memory;
 
-  std::mutex mutex;  // Guards the rest.
-  absl::flat_hash_set<Visit*> visits;
-  Caller caller = Caller::kStranger;  // The highest so far.
-  Clock::time_point last_used = Clock::now();
+  Mutex mutex;
+  absl::flat_hash_set<Visit*> visits ABSL_GUARDED_BY(mutex);
+  Caller caller ABSL_GUARDED_BY(mutex) =
+      Caller::kStranger;  // The highest so far.
+  Clock::time_point last_used ABSL_GUARDED_BY(mutex) = Clock::now();
 
   // In the account of `memory_of`, for MemoryNeeded().
-  std::optional<Reservation> memory;
-  Caller memory_of = Caller::kStranger;
+  std::optional<Reservation> memory ABSL_GUARDED_BY(mutex);
+  Caller memory_of ABSL_GUARDED_BY(mutex) = Caller::kStranger;
 
   // As of the last inspection.
-  int64_t waiting = 0;  // Visits that are not being served.
-  int64_t long_reads = 0;
-  int64_t arrived = 0;  // Bytes so far.
-  Headway receiving;
-  Headway replying;
+  int64_t waiting ABSL_GUARDED_BY(mutex) =
+      0;  // Visits that are not being served.
+  int64_t long_reads ABSL_GUARDED_BY(mutex) = 0;
+  int64_t arrived ABSL_GUARDED_BY(mutex) = 0;  // Bytes so far.
+  Headway receiving ABSL_GUARDED_BY(mutex);
+  Headway replying ABSL_GUARDED_BY(mutex);
 
-  int64_t settled = 0;  // Of those bytes, the ones that gRPC no longer holds.
+  int64_t settled ABSL_GUARDED_BY(mutex) =
+      0;  // Of those bytes, the ones that gRPC no longer holds.
 };
 
 Connections::Visit::Visit(Connections& connections, std::string_view peer,
@@ -93,7 +110,7 @@ Connections::Visit::Visit(Connections& connections, std::string_view peer,
     if (found == connections.by_peer_.end()) return;
     connection_ = found->second;
   }
-  const std::scoped_lock lock(connection_->mutex);
+  const MutexLock lock(connection_->mutex);
   connection_->visits.insert(this);
   connection_->caller = std::max(connection_->caller, caller);
   connection_->settled += header_bytes;
@@ -101,14 +118,14 @@ Connections::Visit::Visit(Connections& connections, std::string_view peer,
 
 Connections::Visit::~Visit() {
   if (!connection_) return;
-  const std::scoped_lock lock(connection_->mutex);
+  const MutexLock lock(connection_->mutex);
   assert(read_ == Read::kNone);
   connection_->visits.erase(this);
 }
 
 void Connections::Visit::StartReading() {
   if (!connection_) return;
-  const std::scoped_lock lock(connection_->mutex);
+  const MutexLock lock(connection_->mutex);
   assert(read_ == Read::kNone);
   read_ = Read::kNew;
 }
@@ -116,7 +133,7 @@ void Connections::Visit::StartReading() {
 void Connections::Visit::FinishReading(int64_t bytes) {
   if (!connection_) return;
   Connection& connection = *connection_;
-  const std::scoped_lock lock(connection.mutex);
+  const MutexLock lock(connection.mutex);
   read_ = Read::kNone;
   refusal_ = absl::OkStatus();
   connection.settled += WithFraming(bytes);
@@ -128,19 +145,19 @@ void Connections::Visit::FinishReading(int64_t bytes) {
 
 absl::Status Connections::Visit::refusal() const {
   if (!connection_) return absl::OkStatus();
-  const std::scoped_lock lock(connection_->mutex);
+  const MutexLock lock(connection_->mutex);
   return refusal_;
 }
 
 bool Connections::Visit::IsSendingRequests(Clock::time_point now) const {
   if (!connection_) return false;
-  const std::scoped_lock lock(connection_->mutex);
+  const MutexLock lock(connection_->mutex);
   return now < connection_->receiving.last + patience_;
 }
 
 bool Connections::Visit::IsTakingReplies(Clock::time_point now) const {
   if (!connection_) return false;
-  const std::scoped_lock lock(connection_->mutex);
+  const MutexLock lock(connection_->mutex);
   return now < connection_->replying.last + patience_;
 }
 
@@ -182,7 +199,7 @@ bool Connections::MakeRoom() {
   const Connection* idlest = nullptr;
   std::tuple<Caller, Clock::time_point> least;
   for (const auto& [peer, connection] : by_peer_) {
-    const std::scoped_lock lock(connection->mutex);
+    const MutexLock lock(connection->mutex);
     const bool busy = connection->caller == Caller::kStranger
                           ? now < connection->last_used + kStrangersGrace
                           : now < std::max(connection->last_used,
@@ -211,10 +228,10 @@ bool Connections::Add(int socket) {
       twin->second->socket.traffic()) {
     return false;
   }
-  auto connection =
-      std::make_shared<Connection>(*std::move(watched), unrefusable_);
+  auto connection = std::make_shared<Connection>(
+      *std::move(watched), unrefusable_,
+      accounts_[static_cast<int>(Caller::kStranger)]);
   connection->idle_memory.Force(connection_bytes_);
-  connection->memory.emplace(accounts_[static_cast<int>(Caller::kStranger)]);
   const std::scoped_lock lock(mutex_);
   by_peer_[connection->socket.peer()] = connection;
   return true;
@@ -235,10 +252,10 @@ void Connections::Inspect() {
       closed.push_back(peer);
       continue;
     }
-    const std::scoped_lock lock(connection->mutex);
+    const MutexLock lock(connection->mutex);
     connection->replying.Note(traffic->delivered, now);
     connection->receiving.Note(traffic->received, now);
-    Account(*connection, traffic->received, now);
+    connection->Account(options_, traffic->received, now);
     if (std::exchange(connection->memory_of, connection->caller) !=
         connection->caller) {
       connection->memory.emplace(
@@ -255,7 +272,7 @@ void Connections::Inspect() {
   for (Connection* connection : grown) Reserve(*connection);
 
   for (const auto& [peer, connection] : by_peer_) {
-    const std::scoped_lock lock(connection->mutex);
+    const MutexLock lock(connection->mutex);
     for (Visit* visit : connection->visits) {
       visit->inspected_ = true;
       if (visit->read_ == Visit::Read::kNew) visit->read_ = Visit::Read::kLong;
@@ -263,66 +280,67 @@ void Connections::Inspect() {
   }
 }
 
-void Connections::Account(Connection& connection, int64_t arrived,
-                          Clock::time_point now) {
+void Connections::Connection::Account(const Options& options, int64_t received,
+                                      Clock::time_point now) {
   int64_t new_reads = 0;
-  connection.waiting = connection.long_reads = 0;
-  for (const Visit* visit : connection.visits) {
-    connection.waiting += visit->inspected_ && !visit->IsBeingServed();
-    connection.long_reads += visit->read_ == Visit::Read::kLong;
+  waiting = long_reads = 0;
+  for (const Visit* visit : visits) {
+    waiting += visit->inspected_ && !visit->IsBeingServed();
+    long_reads += visit->read_ == Visit::Read::kLong;
     new_reads += visit->read_ == Visit::Read::kNew;
   }
   // What came before the oldest read began was framing, or has been dropped.
-  if (connection.long_reads == 0) {
-    connection.settled = std::max(connection.settled,
-                                  new_reads > 0 ? connection.arrived : arrived);
+  if (long_reads == 0) {
+    settled = std::max(settled, new_reads > 0 ? arrived : received);
   }
-  connection.settled = std::min(connection.settled, arrived);
-  connection.arrived = arrived;
+  settled = std::min(settled, received);
+  arrived = received;
 
-  const int64_t held = connection.held();
-  if (connection.caller == Caller::kStranger &&
-      connection.waiting * kVisitBytes > kAllStrangersBytes) {
-    connection.socket.Shutdown();
+  if (caller == Caller::kStranger &&
+      waiting * kVisitBytes > kAllStrangersBytes) {
+    socket.Shutdown();
   }
-  if (connection.long_reads == 0) return;
-  if (connection.caller == Caller::kStranger && held > kStrangersBytes) {
-    Refuse(connection,
-           ResourceExhausted("the message is far above the limit for a health "
-                             "check"));
-  } else if (held > (connection.long_reads + new_reads) *
-                            WithFraming(options_.max_request_bytes) +
-                        kSlackBytes) {
-    Refuse(connection,
-           ResourceExhausted("the message is above the limit of {} bytes "
-                             "(--max-request-bytes); split the request",
-                             options_.max_request_bytes));
-  } else if (held > 4 * kHeadwayBytes &&
-             now > connection.receiving.last + options_.patience) {
-    Refuse(connection,
-           DeadlineExceeded("the message stopped arriving (--write-timeout)"));
+  if (long_reads == 0) return;
+  if (caller == Caller::kStranger && held() > kStrangersBytes) {
+    Refuse(
+        ResourceExhausted("the message is far above the limit for a health "
+                          "check"));
+  } else if (held() >
+             (long_reads + new_reads) * WithFraming(options.max_request_bytes) +
+                 kSlackBytes) {
+    Refuse(
+        ResourceExhausted("the message is above the limit of {} bytes "
+                          "(--max-request-bytes); split the request",
+                          options.max_request_bytes));
+  } else if (held() > 4 * kHeadwayBytes &&
+             now > receiving.last + options.patience) {
+    Refuse(DeadlineExceeded("the message stopped arriving (--write-timeout)"));
   }
 }
 
 // Where memory runs out, the connection that holds the most gives way.
 void Connections::Reserve(Connection& connection) {
   while (true) {
-    std::unique_lock own_lock(connection.mutex);
-    absl::Status status = connection.memory->Resize(connection.MemoryNeeded());
-    if (status.ok()) return;
-    if (!IsOverload(status) && connection.long_reads > 1) {
-      status = Overloaded(
-          "{} messages that are arriving together are above the limit that the "
-          "tables leave for requests",
-          connection.long_reads);
+    absl::Status status;
+    Caller caller = Caller::kStranger;
+    {
+      const MutexLock lock(connection.mutex);
+      status = connection.memory->Resize(connection.MemoryNeeded());
+      if (status.ok()) return;
+      if (!IsOverload(status) && connection.long_reads > 1) {
+        status = Overloaded(
+            "{} messages that are arriving together are above the limit that "
+            "the "
+            "tables leave for requests",
+            connection.long_reads);
+      }
+      caller = connection.memory_of;
     }
-    const Caller caller = connection.memory_of;
-    own_lock.unlock();
 
     // No other's refusal would help a message that is too large by itself.
     Connection& loser =
         IsOverload(status) ? LargestRival(connection, caller) : connection;
-    const std::scoped_lock lock(loser.mutex);
+    const MutexLock lock(loser.mutex);
     // A message can be refused. Strangers' calls pass no admission, and if
     // their answers are not being taken, only closing the connection ends them.
     const auto strangers =
@@ -330,7 +348,7 @@ void Connections::Reserve(Connection& connection) {
     if (strangers > 1 && kVisitBytes * strangers > loser.held()) {
       loser.socket.Shutdown();
     } else {
-      Refuse(loser, status);
+      loser.Refuse(status);
     }
     // Until the next inspection shows what it still holds.
     loser.waiting = 0;
@@ -345,7 +363,7 @@ Connections::Connection& Connections::LargestRival(Connection& connection,
   Connection* largest = &connection;
   int64_t most = kVisitBytes;
   for (const auto& [peer, other] : by_peer_) {
-    const std::scoped_lock lock(other->mutex);
+    const MutexLock lock(other->mutex);
     const bool rival =
         other->memory_of == caller ||
         (caller == Caller::kRouter && other->memory_of == Caller::kClient);
@@ -358,18 +376,18 @@ Connections::Connection& Connections::LargestRival(Connection& connection,
 }
 
 // A read that is new since the last inspection is most likely a small one.
-void Connections::Refuse(Connection& connection, const absl::Status& why) {
-  if (connection.long_reads == 0) return;
-  const int64_t share = connection.held() / connection.long_reads;
-  for (Visit* visit : connection.visits) {
+void Connections::Connection::Refuse(const absl::Status& why) {
+  if (long_reads == 0) return;
+  const int64_t share = held() / long_reads;
+  for (Visit* visit : visits) {
     if (visit->read_ != Visit::Read::kLong) continue;
     visit->read_ = Visit::Read::kRefused;
     visit->refusal_ = why;
     visit->refused_bytes_.Force(share);
     visit->wake_();
-    connection.settled = connection.arrived;
+    settled = arrived;
   }
-  connection.long_reads = 0;
+  long_reads = 0;
 }
 
 }  // namespace rowcall

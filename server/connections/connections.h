@@ -113,10 +113,6 @@ class Connections {
   Connection& LargestRival(Connection& connection, Caller caller) const;
   void Remove(const std::string& peer);
 
-  // These need the connection's lock.
-  void Account(Connection& connection, int64_t arrived, Clock::time_point now);
-  static void Refuse(Connection& connection, const absl::Status& why);
-
   const Options options_;
   const int64_t connection_bytes_;  // What gRPC keeps for an idle one.
   MemoryBudget& budget_;

@@ -1,10 +1,11 @@
 #ifndef ROWCALL_SERVER_VERSIONS_DOORBELL_H_
 #define ROWCALL_SERVER_VERSIONS_DOORBELL_H_
 
-#include <chrono>
 #include <condition_variable>
-#include <mutex>
 #include <stop_token>
+
+#include "core/base/clock.h"
+#include "core/base/mutex.h"
 
 namespace rowcall {
 
@@ -12,24 +13,25 @@ namespace rowcall {
 class Doorbell {
  public:
   void Ring() {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     rung_ = true;
     changed_.notify_one();
   }
 
   // Returns at a ring, at `deadline` or when a stop is requested.
   void Wait(const std::stop_token& stop,
-            std::chrono::steady_clock::time_point deadline =
-                std::chrono::steady_clock::time_point::max()) {
-    std::unique_lock lock(mutex_);
-    changed_.wait_until(lock, stop, deadline, [this] { return rung_; });
+            Clock::time_point deadline = Clock::time_point::max()) {
+    const MutexLock lock(mutex_);
+    changed_.wait_until(
+        mutex_, stop, deadline,
+        [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return rung_; });
     rung_ = false;
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any changed_;
-  bool rung_ = false;
+  bool rung_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace rowcall

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <tuple>
 #include <utility>
 
+#include "core/base/mutex.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "server/resources.h"
@@ -22,7 +22,6 @@
 namespace rowcall {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using Kind = policy::Outcome::Kind;
 
 constexpr auto kHungPoll = std::chrono::seconds(10);
@@ -53,7 +52,7 @@ class Manager final : public VersionManager {
   ~Manager() override { Stop(); }
 
   void Start(Peers peers) override {
-    const std::scoped_lock lock(threads_mutex_);
+    const MutexLock lock(threads_mutex_);
     peers_ = std::move(peers);
     tidier_ = std::jthread(std::bind_front(&Manager::KeepTidy, this));
     decider_ = std::jthread(std::bind_front(&Manager::Run, this));
@@ -62,7 +61,7 @@ class Manager final : public VersionManager {
   void Wake() override { bell_->Ring(); }
 
   void Stop() override {
-    const std::scoped_lock lock(threads_mutex_);
+    const MutexLock lock(threads_mutex_);
     decider_ = {};
     tidier_ = {};
   }
@@ -288,9 +287,9 @@ class Manager final : public VersionManager {
   std::map<std::pair<std::string, uint64_t>, std::shared_ptr<const void>> pins_;
   Catalog::Contents published_;
 
-  std::mutex threads_mutex_;
-  std::jthread decider_;
-  std::jthread tidier_;
+  Mutex threads_mutex_;
+  std::jthread decider_ ABSL_GUARDED_BY(threads_mutex_);
+  std::jthread tidier_ ABSL_GUARDED_BY(threads_mutex_);
 };
 
 }  // namespace

@@ -1,10 +1,10 @@
 #include "server/versions/poller.h"
 
 #include <algorithm>
-#include <mutex>
 #include <utility>
 #include <vector>
 
+#include "core/base/mutex.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -55,28 +55,29 @@ bool Same(const Listing& a, const Listing& b) {
 
 struct Poller::Shared {
   void PollOnce(const std::string& directory, Doorbell& bell) {
-    std::unique_lock lock(mutex);
+    const MutexLock lock(mutex);
     polling_since = Clock::now();
     auto fresh = std::make_shared<Listing>(*listing);
     auto floors = serving;
     auto released = std::exchange(pins, {});
-    lock.unlock();
+    mutex.unlock();
 
     released.clear();
     fresh->problem = Poll(directory, floors, *fresh);
 
-    lock.lock();
+    mutex.lock();
     polling_since.reset();
     if (Same(*fresh, *listing)) return;
     listing = std::move(fresh);
     bell.Ring();
   }
 
-  std::mutex mutex;
-  std::shared_ptr<const Listing> listing = std::make_shared<Listing>();
-  std::optional<Clock::time_point> polling_since;
-  std::map<std::string, uint64_t> serving;
-  std::vector<std::shared_ptr<const void>> pins;
+  Mutex mutex;
+  std::shared_ptr<const Listing> listing ABSL_GUARDED_BY(mutex) =
+      std::make_shared<Listing>();
+  std::optional<Clock::time_point> polling_since ABSL_GUARDED_BY(mutex);
+  std::map<std::string, uint64_t> serving ABSL_GUARDED_BY(mutex);
+  std::vector<std::shared_ptr<const void>> pins ABSL_GUARDED_BY(mutex);
 };
 
 Poller::Poller(std::string directory, Clock::duration interval,
@@ -94,22 +95,22 @@ Poller::Poller(std::string directory, Clock::duration interval,
 Poller::~Poller() { shared_.reset(); }
 
 std::shared_ptr<const Listing> Poller::listing() const {
-  const std::scoped_lock lock(shared_->mutex);
+  const MutexLock lock(shared_->mutex);
   return shared_->listing;
 }
 
-std::optional<Poller::Clock::time_point> Poller::polling_since() const {
-  const std::scoped_lock lock(shared_->mutex);
+std::optional<Clock::time_point> Poller::polling_since() const {
+  const MutexLock lock(shared_->mutex);
   return shared_->polling_since;
 }
 
 void Poller::SetServing(const std::string& model, uint64_t version) {
-  const std::scoped_lock lock(shared_->mutex);
+  const MutexLock lock(shared_->mutex);
   shared_->serving[model] = version;
 }
 
 void Poller::Release(std::shared_ptr<const void> pin) {
-  const std::scoped_lock lock(shared_->mutex);
+  const MutexLock lock(shared_->mutex);
   shared_->pins.push_back(std::move(pin));
 }
 

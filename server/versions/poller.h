@@ -9,6 +9,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "core/base/clock.h"
 #include "core/repository/repository.h"
 #include "server/versions/doorbell.h"
 #include "server/versions/file_thread.h"
@@ -26,8 +27,6 @@ struct Listing {
 // wait for the file system, and are for one thread.
 class Poller {
  public:
-  using Clock = std::chrono::steady_clock;
-
   // Rings `bell` when the listing changes.
   Poller(std::string directory, Clock::duration interval,
          std::shared_ptr<Doorbell> bell);

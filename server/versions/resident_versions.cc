@@ -52,7 +52,7 @@ absl::Status ResidentVersions::Reserve(const std::string& model,
   if (bytes == 0) return absl::OkStatus();
   const int64_t available = AvailableMemory();
 
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const int64_t used = UsedBytes();
   const bool in_flux =
       !being_freed_.empty() || !removed_.empty() || !reserved_.empty() ||
@@ -82,20 +82,20 @@ absl::Status ResidentVersions::Reserve(const std::string& model,
 }
 
 void ResidentVersions::CancelReservation(const std::string& model) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   reserved_.erase(model);
   budget_->SetTableBytes(UsedBytes());
 }
 
 void ResidentVersions::Add(LoadedVersion version) {
   const std::shared_ptr<const ModelInfo> model = version.snapshot->model;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   reserved_.erase(model->name);
   models_[model->name].emplace(model->version, std::move(version));
 }
 
 void ResidentVersions::Remove(const std::string& model, uint64_t version) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Versions& versions = models_.at(model);
   removed_.push_back(std::move(versions.at(version).snapshot));
   versions.erase(version);
@@ -105,7 +105,7 @@ void ResidentVersions::Remove(const std::string& model, uint64_t version) {
 std::vector<LoadedVersion> ResidentVersions::VersionsOf(
     const std::string& model) const {
   std::vector<LoadedVersion> versions;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const auto found = models_.find(model); found != models_.end()) {
     for (const auto& [number, version] : found->second) {
       versions.push_back(version);
@@ -117,7 +117,7 @@ std::vector<LoadedVersion> ResidentVersions::VersionsOf(
 std::vector<std::shared_ptr<const Snapshot>> ResidentVersions::Snapshots()
     const {
   std::vector<std::shared_ptr<const Snapshot>> snapshots;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [name, versions] : models_) {
     for (const auto& [number, version] : versions) {
       snapshots.push_back(version.snapshot);
@@ -128,16 +128,16 @@ std::vector<std::shared_ptr<const Snapshot>> ResidentVersions::Snapshots()
 
 void ResidentVersions::FreeUnread() {
   std::vector<std::shared_ptr<const Snapshot>> unread;
-  std::unique_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto& snapshot : removed_) {
     if (snapshot.use_count() > 1) continue;
     CountMemory(*snapshot, being_freed_);
     unread.push_back(std::move(snapshot));
   }
   std::erase(removed_, nullptr);
-  lock.unlock();
+  mutex_.unlock();
   unread.clear();
-  lock.lock();
+  mutex_.lock();
   being_freed_.clear();
 }
 
@@ -145,7 +145,7 @@ bool ResidentVersions::Replace(
     const std::shared_ptr<const TableShard>& table,
     const std::shared_ptr<const TableShard>& settled) {
   if (settled == table) return false;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto& [name, versions] : models_) {
     for (auto& [number, version] : versions) {
       if (std::ranges::count(version.snapshot->tables, table) == 0) continue;
@@ -163,7 +163,7 @@ ResidentVersions::Tidied ResidentVersions::Tidy() {
   // A later version's deltas wait for the oldest to go, so only it can settle.
   std::vector<std::shared_ptr<const TableShard>> oldest;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& [name, versions] : models_) {
       const auto& tables = versions.begin()->second.snapshot->tables;
       oldest.insert(oldest.end(), tables.begin(), tables.end());
@@ -176,7 +176,7 @@ ResidentVersions::Tidied ResidentVersions::Tidy() {
     if (settled.ok()) tidied.replaced |= Replace(table, *settled);
   }
 
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   tidied.unfinished = !removed_.empty();
   budget_->SetTableBytes(UsedBytes());
   return tidied;

@@ -4,13 +4,13 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "core/base/memory_budget.h"
+#include "core/base/mutex.h"
 #include "core/repository/loader.h"
 #include "core/table/snapshot.h"
 
@@ -52,9 +52,9 @@ class ResidentVersions {
  private:
   using Versions = std::map<uint64_t, LoadedVersion>;
 
-  // These need the lock.
-  int64_t ReservedBytes() const;
-  int64_t UsedBytes() const;  // With those reserved.
+  int64_t ReservedBytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Includes the reserved bytes.
+  int64_t UsedBytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   void FreeUnread();
   bool Replace(const std::shared_ptr<const TableShard>& table,
@@ -62,11 +62,12 @@ class ResidentVersions {
 
   const int64_t memory_limit_;
   const std::shared_ptr<MemoryBudget> budget_;
-  mutable std::mutex mutex_;
-  std::map<std::string, Versions> models_;  // None is empty.
-  std::vector<std::shared_ptr<const Snapshot>> removed_;
-  MemoryBlocks being_freed_;
-  std::map<std::string, int64_t> reserved_;
+  mutable Mutex mutex_;
+  std::map<std::string, Versions> models_
+      ABSL_GUARDED_BY(mutex_);  // None is empty.
+  std::vector<std::shared_ptr<const Snapshot>> removed_ ABSL_GUARDED_BY(mutex_);
+  MemoryBlocks being_freed_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, int64_t> reserved_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rowcall
