@@ -1,10 +1,10 @@
 #include "core/base/memory_budget.h"
 
 #include <algorithm>
-#include <cassert>
 #include <utility>
 
 #include "core/base/advice.h"
+#include "core/base/assert.h"
 #include "core/base/reason.h"
 #include "core/base/text.h"
 
@@ -99,7 +99,7 @@ absl::Status Reservation::TakeFromBudget(int64_t bytes) {
 }
 
 void Reservation::Force(int64_t bytes) {
-  assert(bytes >= 0);
+  ROWCALL_ASSERT(bytes >= 0);
   if (bytes == bytes_) return;
   account_->budget_.used_ += bytes - std::exchange(bytes_, bytes);
   const bool counts = bytes > account_->small_;
@@ -110,7 +110,7 @@ void Reservation::Force(int64_t bytes) {
 
 void Reservation::Count(int64_t bytes) {
   account_->counted_ += bytes - std::exchange(counted_, bytes);
-  assert(account_->counted_ >= 0);
+  ROWCALL_ASSERT(account_->counted_ >= 0);
 }
 
 }  // namespace rowcall

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <span>
 
+#include "core/base/assert.h"
+
 namespace rowcall {
 
 using Piece = std::span<const std::byte>;
@@ -22,6 +24,7 @@ class PieceReader {
   void Visit(size_t size, Visitor visit) {
     while (size > 0) {
       if (current_.empty()) {
+        ROWCALL_ASSERT(!rest_.empty());
         current_ = rest_.front();
         rest_ = rest_.subspan(1);
         continue;

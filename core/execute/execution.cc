@@ -1,11 +1,11 @@
 #include "core/execute/execution.h"
 
 #include <algorithm>
-#include <cassert>
 #include <memory>
 #include <span>
 #include <utility>
 
+#include "core/base/assert.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/execute/cost.h"
@@ -47,7 +47,7 @@ void RunKernel(const ShardQuery& query, const TableInfo& table,
 }  // namespace
 
 Execution::Stretch Execution::Next(const TableInfo& table, Stretch most) {
-  assert(!done());
+  ROWCALL_ASSERT(!done());
   position_ += stretch_.ids.size();
   const size_t id_cost = IdCost(table, rest_);
   if (rest_.operation == Operation::kGather) {
@@ -85,6 +85,7 @@ Execution::Stretch Execution::Next(const TableInfo& table, Stretch most) {
 
 // Moves `ids` ids, and the `runs` runs that they complete, to the stretch.
 void Execution::Take(size_t ids, size_t runs, size_t width) {
+  ROWCALL_ASSERT(runs <= rest_.lengths.size());
   stretch_ = rest_;
   stretch_.ids = {Cut(rest_.ids.integers, ids), Cut(rest_.ids.strings, ids)};
   stretch_.lengths = Cut(rest_.lengths, runs);
@@ -122,6 +123,7 @@ void Execution::RunPiece(const TableInfo& table,
 
 absl::Status Execution::Run(const Snapshot& snapshot, std::byte* out,
                             std::vector<uint32_t>& missing) {
+  ROWCALL_ASSERT(stretch_.table < snapshot.tables.size());
   const TableInfo& table = snapshot.model->tables[stretch_.table];
   const TableShard& shard = *snapshot.tables[stretch_.table];
   const IdList& ids = stretch_.ids;

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/assert.h"
 #include "core/base/status.h"
 #include "core/execute/cost.h"
 #include "core/kernels/kernels.h"
@@ -170,6 +171,7 @@ absl::Status Receive(const CheckedQuery& checked, std::string_view field,
 }
 
 void SettleFates(QueryPlan& plan) {
+  ROWCALL_ASSERT(plan.repeats.empty() || plan.fates.size() == plan.ids.size());
   for (const Share& share : plan.split.shares()) {
     for (size_t i = 0; share.failed && i < share.query.ids.size(); ++i) {
       plan.SetFate(share.PositionOf(i), Fate::kUnavailable);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/base/advice.h"
+#include "core/base/assert.h"
 #include "core/base/reason.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -49,6 +50,7 @@ int64_t Plan::MostBytes(const Layout& layout) const {
 }
 
 absl::Status Plan::Prepare(const Options& options) {
+  ROWCALL_ASSERT(calls_.empty());
   for (QueryPlan& query : queries_) {
     RETURN_IF_ERROR(
         AboutTable(rowcall::Prepare(options.layout, options.remote, query),
@@ -136,6 +138,7 @@ std::span<const Plan::Origin> Plan::OriginsOf(const ShardCall& call) const {
   const auto first = std::ranges::lower_bound(
       origins_, call.shard, {},
       [](const Origin& origin) { return origin.share->shard; });
+  ROWCALL_ASSERT(origins_.end() - first >= std::ssize(call.queries));
   return {first, call.queries.size()};
 }
 
@@ -193,6 +196,8 @@ bool Plan::AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
     call.status = execution_->Run(snapshot, out_, answer.missing.back());
     out_ += stretch.bytes;
     cost += stretch.cost;
+    ROWCALL_ASSERT(!execution_->done() ||
+                   out_ == std::to_address(answer.pieces.back().end()));
   }
   execution_.reset();
   return true;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/assert.h"
 #include "core/storage/table_info.h"
 
 namespace rowcall {
@@ -73,6 +74,8 @@ std::span<const T> Take(std::span<const T> values,
 Split::Split(const ShardQuery& whole, std::span<const uint32_t> offsets,
              std::span<const Fate> fates, const TableInfo& table,
              const Layout& layout) {
+  ROWCALL_ASSERT(fates.empty() || fates.size() == whole.ids.size());
+  ROWCALL_ASSERT(offsets.empty() || offsets.back() == whole.ids.size());
   if (whole.ids.size() == 0) return;
   const bool mirrored = IsMirrored(table, layout);
   const int shards = mirrored ? 1 : layout.shards;

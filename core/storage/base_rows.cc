@@ -5,6 +5,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "core/base/assert.h"
 #include "core/base/status.h"
 #include "core/storage/table_info.h"
 
@@ -101,6 +102,7 @@ absl::Status BaseRows<Key>::Place(std::span<const Key> keys, std::byte** rows) {
 
 template <typename Key>
 absl::Status BaseRows<Key>::Absorb(const Patch<Key>& patch) {
+  ROWCALL_ASSERT(patch.store.row_bytes() == store_.row_bytes());
   const auto write = [&](uint64_t slot, size_t change) {
     std::memcpy(store_.At(slot), patch.rows[change], store_.row_bytes());
   };

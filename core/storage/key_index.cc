@@ -5,6 +5,7 @@
 #include <atomic>
 #include <type_traits>
 
+#include "core/base/assert.h"
 #include "core/base/status.h"
 #include "core/partition/partition.h"
 
@@ -142,6 +143,7 @@ uint32_t KeyIndex<Key>::Find(Key key) const {
 
 template <typename Key>
 void KeyIndex<Key>::Find(std::span<const Key> keys, uint32_t* values) const {
+  ROWCALL_ASSERT(keys.size() <= kFindBatch);
   std::array<uint64_t, kFindBatch> hashes;
   for (size_t i = 0; i < keys.size(); ++i) {
     hashes[i] = HashKey(keys[i]);
@@ -212,6 +214,7 @@ absl::StatusOr<std::unique_ptr<KeyIndex<Key>>> KeyIndex<Key>::Regrow(
       }
     }
   }
+  ROWCALL_ASSERT(copy->size_ == size_ && copy->HasRoomFor(key));
   return copy;
 }
 

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "core/base/assert.h"
 #include "core/base/status.h"
 
 namespace rowcall {
@@ -47,6 +48,8 @@ bool Overlay<Key>::HasRoomFor(const Patch<Key>& patch) const {
 
 template <typename Key>
 void Overlay<Key>::Append(std::shared_ptr<const Patch<Key>> patch) {
+  ROWCALL_ASSERT(HasRoomFor(*patch));
+  ROWCALL_ASSERT(patch->rows.size() == patch->keys.size());
   const std::span<const Key> keys = patch->keys;
   for (size_t i = 0; i < keys.size(); ++i) {
     latest_->LookAhead(keys, i);

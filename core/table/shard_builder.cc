@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/assert.h"
 #include "core/base/mutex.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -168,6 +169,7 @@ class TableBuilder final : public Builder<Key> {
 
   absl::StatusOr<std::shared_ptr<const TableShard>> Build() override {
     const MutexLock lock(mutex_);
+    ROWCALL_ASSERT(base_ != nullptr);
     return TableVersion<Key>::Create(
         std::move(base_), this->table(), this->placement(),
         {.name = this->table().name, .rows = rows_, .mirrored = mirrored_});
@@ -237,6 +239,7 @@ class DeltaBuilder final : public Builder<Key> {
 
   absl::StatusOr<std::shared_ptr<const TableShard>> Build() override {
     const MutexLock lock(mutex_);
+    ROWCALL_ASSERT(parent_ != nullptr);
     // A builder that lingers must not keep its delta from being absorbed.
     return std::exchange(parent_, nullptr)->Apply(std::move(patch_));
   }

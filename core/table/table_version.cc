@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/assert.h"
 #include "core/base/mutex.h"
 #include "core/base/status.h"
 
@@ -122,6 +123,9 @@ void TableVersion<Key>::Resolve(std::span<const std::string_view> keys,
 
 template <typename Key>
 Patches<Key> TableVersion<Key>::Unabsorbed(int64_t absorbed) const {
+  // The base is never ahead of a living version, nor behind its overlay.
+  ROWCALL_ASSERT(absorbed <= depth_);
+  ROWCALL_ASSERT(depth_ - absorbed <= static_cast<int64_t>(patches_));
   if (!overlay_) return {};
   return overlay_->patches().first(patches_).last(
       static_cast<size_t>(depth_ - absorbed));

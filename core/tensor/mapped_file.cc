@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cassert>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -14,6 +13,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "core/base/assert.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -37,9 +37,9 @@ class Mappings {
 
   void Add(const void* start, Origin origin) {
     const std::lock_guard lock(mutex_);
-    [[maybe_unused]] const bool added =
+    const bool added =
         by_start_.emplace(Number(start), std::move(origin)).second;
-    assert(added);
+    ROWCALL_ASSERT(added);
   }
 
   void Remove(const void* start) {

@@ -3,7 +3,6 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <cassert>
 #include <mutex>
 #include <optional>
 #include <tuple>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "core/base/assert.h"
 #include "core/base/mutex.h"
 #include "core/base/reason.h"
 #include "server/connections/sockets.h"
@@ -119,14 +119,14 @@ Connections::Visit::Visit(Connections& connections, std::string_view peer,
 Connections::Visit::~Visit() {
   if (!connection_) return;
   const MutexLock lock(connection_->mutex);
-  assert(read_ == Read::kNone);
+  ROWCALL_ASSERT(read_ == Read::kNone);
   connection_->visits.erase(this);
 }
 
 void Connections::Visit::StartReading() {
   if (!connection_) return;
   const MutexLock lock(connection_->mutex);
-  assert(read_ == Read::kNone);
+  ROWCALL_ASSERT(read_ == Read::kNone);
   read_ = Read::kNew;
 }
 
