@@ -8,7 +8,6 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "flags/split.h"
 #include "flags/values.h"
 #include "nlohmann/json.hpp"
 

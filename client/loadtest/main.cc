@@ -10,7 +10,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <utility>
 
 #include "client/loadtest/check_reply.h"
 #include "client/loadtest/connect.h"

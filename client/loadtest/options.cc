@@ -4,7 +4,6 @@
 #include <array>
 #include <deque>
 #include <utility>
-#include <vector>
 
 #include "client/loadtest/workload_file.h"
 #include "core/base/status.h"

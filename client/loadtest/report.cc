@@ -1,6 +1,5 @@
 #include "client/loadtest/report.h"
 
-#include <cmath>
 #include <tuple>
 
 #include "client/loadtest/recorder.h"

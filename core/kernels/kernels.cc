@@ -3,7 +3,6 @@
 
 #include "core/kernels/kernels.h"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <vector>

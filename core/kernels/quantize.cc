@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 
 #include "core/kernels/kernels.h"
 #include "core/kernels/scalar.h"

@@ -2,7 +2,6 @@
 #define ROWCALL_CORE_KERNELS_ROW_FORMAT_H_
 
 #include <cstddef>
-#include <cstdint>
 
 #include "rowcall/dtype.h"
 

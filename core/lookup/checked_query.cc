@@ -1,7 +1,6 @@
 #include "core/lookup/checked_query.h"
 
 #include <algorithm>
-#include <cmath>
 #include <string>
 
 #include "core/base/status.h"

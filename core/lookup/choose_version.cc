@@ -1,7 +1,6 @@
 #include "core/lookup/choose_version.h"
 
 #include <algorithm>
-#include <string>
 #include <string_view>
 
 #include "core/base/status.h"

@@ -1,6 +1,5 @@
 #include "core/repository/manifest.h"
 
-#include <algorithm>
 #include <array>
 #include <tuple>
 #include <utility>

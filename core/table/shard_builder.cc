@@ -10,7 +10,6 @@
 #include "core/base/assert.h"
 #include "core/base/mutex.h"
 #include "core/base/status.h"
-#include "core/base/text.h"
 #include "core/storage/base_rows.h"
 #include "core/storage/dense_slots.h"
 #include "core/storage/overlay.h"

@@ -1,7 +1,6 @@
 #ifndef ROWCALL_SERVER_VERSIONS_POLLER_H_
 #define ROWCALL_SERVER_VERSIONS_POLLER_H_
 
-#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
