@@ -14,9 +14,10 @@
 
 namespace rowcall::cli {
 
-// Child processes that cannot outlive this one, even if it is killed. Takes
-// over SIGINT, SIGTERM and SIGCHLD, so create it and start the children on the
-// main thread, before there is any other.
+// Starts and watches the servers of `rowcall up`. They cannot outlive this
+// process, even if it is killed. This class takes over SIGINT, SIGTERM and
+// SIGCHLD, so create it and start the children on the main thread, before there
+// is any other thread.
 class Children {
  public:
   struct Exit {
@@ -28,7 +29,8 @@ class Children {
   Children();
   Children(const Children&) = delete;
   Children& operator=(const Children&) = delete;
-  // Sends SIGTERM and waits. Kills those that linger, or all at another signal.
+  // Sends SIGTERM and waits. Kills the children that are left after a minute,
+  // or as soon as another signal arrives.
   ~Children();
 
   // The child's stdout is this process's stderr.

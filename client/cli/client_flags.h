@@ -13,14 +13,16 @@
 
 namespace rowcall::cli {
 
-// `--target ... | SOURCE`: a cluster to ask, or tables to load in this process.
+// The flags with which `lookup` and `describe` choose between asking a cluster
+// and loading tables into this process. Create it before the command line is
+// parsed.
 class ClientFlags {
  public:
   explicit ClientFlags(flags::CommandLine& line);
   ClientFlags(const ClientFlags&) = delete;
   ClientFlags& operator=(const ClientFlags&) = delete;
 
-  // After parsing.
+  // Call after parsing.
   absl::StatusOr<std::unique_ptr<Client>> Open() const;
   absl::Duration timeout() const { return remote_.describe_timeout; }
 

@@ -1,3 +1,5 @@
+// Formats tables of text for the terminal.
+
 #ifndef ROWCALL_CLIENT_CLI_GRID_H_
 #define ROWCALL_CLIENT_CLI_GRID_H_
 

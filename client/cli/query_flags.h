@@ -13,7 +13,9 @@
 
 namespace rowcall::cli {
 
-// TABLE, IDS and a flag for each other field of a query.
+// Builds the query of `rowcall lookup` from TABLE, IDS and a flag for each
+// other field. It owns the lists that the query points to. Create it before the
+// command line is parsed.
 class QueryFlags {
  public:
   explicit QueryFlags(flags::CommandLine& line);

@@ -1,3 +1,5 @@
+// The flags that the commands on a repository share.
+
 #ifndef ROWCALL_CLIENT_CLI_REPOSITORY_FLAGS_H_
 #define ROWCALL_CLIENT_CLI_REPOSITORY_FLAGS_H_
 
@@ -18,18 +20,20 @@ struct RepositoryFlags {
   bool json = false;
 };
 
-// DIR, --model and --json. If `flags->path.model` is empty, so is the default,
-// which stands for every model.
+// Adds DIR, --model and --json. The default of --model is `flags->path.model`,
+// which is empty for a command that covers every model.
 void AddRepositoryFlags(flags::CommandLine& line, RepositoryFlags* flags);
 
-// `--wait --target ...`: stays until a cluster serves a new version.
+// The flags --wait, --timeout and --target, with which `publish` and `rollback`
+// return only once a cluster serves the new version.
 class WaitFlags {
  public:
   explicit WaitFlags(flags::CommandLine& line);
   WaitFlags(const WaitFlags&) = delete;
   WaitFlags& operator=(const WaitFlags&) = delete;
 
-  // After parsing and before publishing, so that a bad flag costs nothing.
+  // Call after parsing and before publishing, so that a bad flag fails before
+  // anything is written.
   absl::Status Prepare();
 
   // Returns at once without --wait.

@@ -35,9 +35,9 @@ struct Lane {
   std::thread thread;
 };
 
-// One call's way through the targets. A channel that is backing off fails
-// without trying, though its server may be back; so when all have failed,
-// those are asked again on new connections.
+// Chooses the target for each attempt of one RPC. A channel that is backing off
+// fails without connecting, though its server may be back. So when every target
+// has failed, those are tried again on new connections.
 class Attempts {
  public:
   Attempts(const Dialer& dialer, Lane& lane, size_t first,
@@ -72,8 +72,9 @@ class Attempts {
       status_ = Annotate(status, connection().target);
       return false;
     }
-    // A gRPC server that is shutting down cancels the calls that cross its
-    // GOAWAY. Another try makes a new connection, so even one target gets it.
+    // A gRPC server that is shutting down cancels the RPCs that arrive while it
+    // closes the connection. Another attempt makes a new connection, so it is
+    // worth making even with a single target.
     if (absl::IsCancelled(status) && !stop_.stop_requested()) {
       status_ = Unavailable("{} is shutting down", connection().target);
       if (!fresh_) again_.push_back(connection().target);
@@ -221,7 +222,7 @@ class StubClient : public GrpcClient {
     lookup->attempts.Begin();
     AsyncLookup* tag = lookup.release();  // Poll() takes it back.
     Attempts& attempts = tag->attempts;
-    // The reader lives in the call's arena, which the context keeps.
+    // The reader lives in the gRPC call's arena, which the context keeps.
     attempts.stub()
         .AsyncLookup(attempts.context(), tag->message, attempts.queue())
         .release()

@@ -12,18 +12,19 @@
 
 namespace rowcall {
 
-// Calls the public EmbeddingService through its stock generated stub, as a
-// client in any language would. One server's address is enough. Calls go to the
-// targets in turn, and on to the next one after UNAVAILABLE.
+// A Client that uses the public EmbeddingService through the generated gRPC
+// stub, as a client in any other language would. The command-line tools use it
+// because, unlike the Router, it needs only one server's address. Lookups go to
+// the targets in turn, and move on to the next target after UNAVAILABLE.
 //
-// Thread-safe. Destroying it waits for the asynchronous calls that are running.
+// Thread-safe. The destructor waits for asynchronous lookups to finish.
 class GrpcClient : public Client {
  public:
   struct Options {
     std::vector<std::string> targets;  // HOST:PORT.
     Credentials credentials;
     absl::Duration describe_timeout = absl::Seconds(10);
-    // For asynchronous calls. Each thread has its own connection to each
+    // For asynchronous lookups. Each thread has its own connection to each
     // target.
     int threads = 1;
   };

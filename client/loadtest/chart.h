@@ -1,4 +1,4 @@
-// Charts as inline SVG. The page's style sheet gives the classes their looks.
+// Charts as inline SVG. The page's style sheet styles their CSS classes.
 
 #ifndef ROWCALL_CLIENT_LOADTEST_CHART_H_
 #define ROWCALL_CLIENT_LOADTEST_CHART_H_
@@ -24,7 +24,7 @@ struct Axis {
 
 struct Series {
   std::string name;
-  std::string style;  // A class.
+  std::string style;  // A CSS class.
   std::vector<std::pair<double, double>> points;
   bool joined = true;
 };

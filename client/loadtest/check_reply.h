@@ -19,7 +19,7 @@ namespace rowcall::loadtest {
 absl::Status CheckReply(const Request& request, const Reply& reply,
                         const ExpectedTables& tables);
 
-// The value at `index` of a row, or of a list of plain values.
+// Decodes the value at `index` of a row, or of a list of plain values.
 double DecodeValue(const RowFormat& format, const std::byte* row, size_t index);
 
 // How far rounding to `dtype` can move `value`.

@@ -12,8 +12,8 @@
 
 namespace rowcall::loadtest {
 
-// kAuto is the Router, unless the targets are gateways or a few servers that
-// answer for a larger cluster.
+// Which client sends the load. kAuto picks the Router, unless the targets are
+// gateways or only some of a cluster's shards.
 enum class Api : uint8_t { kAuto, kRouter, kPublic };
 
 struct Connection {

@@ -28,7 +28,7 @@ double RowSampler::InverseArea(double area) const {
 }
 
 // Rejection-inversion: pick a point under the continuous curve, and keep it if
-// it lies in the part of its rank's strip whose area is that rank's weight.
+// it lies in the section of its rank's strip whose area is that rank's weight.
 int64_t RowSampler::Draw(Random& random) const {
   if (exponent_ == 0) return random.Below(rows_);
   for (;;) {

@@ -13,14 +13,15 @@
 
 namespace rowcall::loadtest {
 
-// What it refers to must outlive it. Runs one load at a time.
+// Sends the requests of `traffic` through `client`, and gives each outcome to
+// `recorder`. Those three must outlive it. Call Run() for one load at a time.
 struct Driver {
   Client& client;
   const Traffic& traffic;
   Recorder& recorder;
-  Request envelope;  // All of a request but its queries.
+  Request envelope;  // The request, without its queries.
 
-  // Optional. Checks a reply, off the clock, on any thread.
+  // Optional. Checks a reply, on any thread, after its latency is measured.
   std::function<absl::Status(const Request&, const Reply&)> verify;
   std::function<bool()> interrupted = [] { return false; };
   std::function<void(std::string_view)> log = [](std::string_view) {};

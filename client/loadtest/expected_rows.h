@@ -1,4 +1,5 @@
-// The rows that a cluster ought to hold.
+// The rows that a cluster should hold, which CheckReply() compares replies
+// with.
 
 #ifndef ROWCALL_CLIENT_LOADTEST_EXPECTED_ROWS_H_
 #define ROWCALL_CLIENT_LOADTEST_EXPECTED_ROWS_H_
@@ -23,7 +24,8 @@ namespace rowcall::loadtest {
 // Holds a string for a table of string keys, and for no other.
 using Key = std::variant<int64_t, std::string_view>;
 
-// Thread-safe.
+// One table's rows, read without asking the cluster: from its files, from a
+// repository or from the seed that generated it. Thread-safe.
 class ExpectedTable {
  public:
   explicit ExpectedTable(TableInfo info) : info_(std::move(info)) {}
@@ -51,7 +53,9 @@ std::shared_ptr<const ExpectedTable> TableFromSeed(const TableInfo& info,
                                                    const Keys& keys, Init init,
                                                    uint64_t seed);
 
-// Thread-safe.
+// The expected tables of each version of a model. A reply names its version,
+// and is checked against At() that version, so a load test can verify replies
+// while new versions are published. Thread-safe.
 class ExpectedRows {
  public:
   // The same tables for every version.

@@ -7,7 +7,8 @@
 
 namespace rowcall::loadtest {
 
-// Counts latencies of any size, each to within 0.8%. Not thread-safe.
+// Gives percentiles of any number of latencies without storing them, each to
+// within 0.8%. Not thread-safe.
 class Histogram {
  public:
   void Add(std::chrono::nanoseconds latency);

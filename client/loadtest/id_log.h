@@ -10,7 +10,7 @@
 
 namespace rowcall::loadtest {
 
-// At least one id, in the order of the file.
+// Recorded ids to replay, in the order of their file. There is at least one.
 struct IdLog {
   std::vector<int64_t> ids;
   std::vector<std::string> keys;  // In place of `ids`, for string keys.

@@ -19,6 +19,7 @@ namespace rowcall::loadtest {
 
 using Clock = std::chrono::steady_clock;
 
+// How fast to send requests, and for how long.
 struct Load {
   // Requests a second, evenly spaced. Latency counts from when each was due,
   // so a stall is charged to every request that it holds up.
@@ -45,7 +46,7 @@ struct ErrorCount {
 
 struct ShardLoad {
   int64_t ids = 0;
-  Histogram latency;  // Of each call.
+  Histogram latency;  // Of each call to the shard.
 };
 
 // A slice of a run.
@@ -69,7 +70,8 @@ struct Measurement {
   int64_t missing = 0;
   int64_t partial = 0;
   int64_t verified = 0;
-  ErrorCount unverified;  // Their version of the source could not be read.
+  // Replies whose version could not be read from the source.
+  ErrorCount unverified;
   int64_t retries = 0;
   int64_t hedges = 0;
   Histogram latency;
@@ -78,7 +80,8 @@ struct Measurement {
   std::vector<ShardLoad> shards;
   std::vector<Interval> timeline;
 
-  // These count in the warm-up too: there is no excuse for them.
+  // These two include the warm-up, because a wrong reply is a failure at any
+  // time.
   ErrorCount wrong;
   int64_t versions_fell = 0;
 
@@ -104,7 +107,10 @@ struct Outcome {
   std::optional<absl::Status> verdict;  // If checked. DATA_LOSS means wrong.
 };
 
-// Adds outcomes up into measurements, one run after another. Thread-safe.
+// Collects the outcomes of requests, and the Router's events, into a
+// Measurement. The Driver calls Begin(), then Record() from its sending threads
+// and Tick() at intervals, then Finish(). It can then record another run.
+// Thread-safe.
 class Recorder : public RouterObserver {
  public:
   void Record(const Outcome& outcome);
@@ -115,7 +121,7 @@ class Recorder : public RouterObserver {
   void Begin();
   // Ends an interval of the timeline.
   void Tick();
-  // One line on the time since it was last called.
+  // A line of text about the period since the previous one.
   std::string Progress();
   Measurement Finish();
 
@@ -141,7 +147,7 @@ class Recorder : public RouterObserver {
   Window progress_ ABSL_GUARDED_BY(mutex_);
 };
 
-// "950", "12.3k", "4.56M".
+// Three significant digits: "950", "12.3k", "4.56M".
 std::string FormatRate(double rate);
 
 // "87.5 us", "1.2 ms", "3 s".

@@ -32,8 +32,9 @@ struct Report {
   bool verifying = false;
   bool interrupted = false;
 
-  // For a sweep: its best step or, if none held, its slowest; but with the
-  // wrong replies and fallen versions of all.
+  // For a sweep, this is the fastest step that met the bounds or, if none did,
+  // the slowest step. Its counts of wrong replies and of versions that fell
+  // cover all the steps.
   Measurement result;
   std::optional<Sweep> sweep;
 
@@ -42,6 +43,7 @@ struct Report {
   std::vector<std::string> warnings;
 };
 
+// Fills in the report's failures and warnings.
 void Judge(const Thresholds& thresholds, Report& report);
 
 // Whether the shard was asked for over 1.5 times the others' mean of ids.

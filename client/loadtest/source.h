@@ -13,11 +13,12 @@
 
 namespace rowcall::loadtest {
 
-// What the source flags say of the model under test.
+// What the load test knows of the model from the source flags: the keys to draw
+// from, and the rows to expect.
 struct Source {
   std::map<std::string, Keys> keys;  // By table.
-  std::unique_ptr<ExpectedRows>
-      expected;  // Null if replies are not to be verified.
+  // Null if replies are not to be verified.
+  std::unique_ptr<ExpectedRows> expected;
 };
 
 // Fails if the source could not verify one of the workload's tables.

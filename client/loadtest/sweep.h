@@ -21,8 +21,8 @@ struct Sweep {
   // The fastest step that held; null if none did.
   const Measurement* Best() const;
 
-  // Climbs towards and past `estimate`, in requests a second, until a step
-  // fails twice, then narrows in. Stops early if `measure` returns nothing.
+  // Raises the rate towards and past `estimate`, in requests a second, until a
+  // step fails twice, then bisects. Stops early if `measure` returns nothing.
   void Run(double estimate,
            const std::function<std::optional<Measurement>(double)>& measure);
 };

@@ -36,9 +36,9 @@ class Traffic {
                                         const ModelInfo& model,
                                         const Options& options);
 
-  // Makes `queries` those of the request with that number, and returns how many
-  // ids they have. Pass an empty list or one that it filled before. The queries
-  // borrow from this object.
+  // Sets `queries` to those of request `number`, and returns how many ids they
+  // have. Pass an empty list or one that it filled before. The queries borrow
+  // from this object.
   int64_t Fill(int64_t number, std::vector<Query>& queries) const;
 
  private:

@@ -14,8 +14,8 @@ namespace {
 // Even where the tables are allowed to fill the memory, lookups need some.
 constexpr int64_t kLeastCapacity = int64_t{32} << 20;
 
-// So much is always granted, so that a few rows can be looked up whatever else
-// goes on. The bounds on calls and connections cover it.
+// This much is always granted, so that a few rows can be looked up whatever
+// else goes on. The limits on lookups and connections bound the total.
 constexpr int64_t kNegligible = int64_t{8} << 10;
 
 // What a request must leave free, for those that are much smaller.

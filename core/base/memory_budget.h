@@ -1,5 +1,7 @@
-// Requests reserve memory before they allocate it. A Reservation is one
-// request's, an Account one kind of request's, and the Budget the process's.
+// Requests reserve memory before they allocate it, so that a server under load
+// refuses work rather than being killed. A process has one MemoryBudget, each
+// kind of request has a MemoryAccount on that budget, and each request has a
+// Reservation on its account.
 
 #ifndef ROWCALL_CORE_BASE_MEMORY_BUDGET_H_
 #define ROWCALL_CORE_BASE_MEMORY_BUDGET_H_
@@ -15,12 +17,12 @@ namespace rowcall {
 
 inline constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max() / 32;
 
-// The memory that tables leave for requests, which is what keeps a server from
-// being killed. The larger a request, the more it must leave free, so large
-// requests cannot shut small ones out. Thread-safe.
+// The memory that is left for requests once the tables are loaded. Whoever
+// loads tables reports their size here. The larger a request, the more it must
+// leave free, so large requests cannot shut small ones out. Thread-safe.
 class MemoryBudget {
  public:
-  // For tables and requests together.
+  // `bytes` is for tables and requests together.
   explicit MemoryBudget(int64_t bytes = kUnbounded);
 
   void SetTableBytes(int64_t bytes);
@@ -41,9 +43,10 @@ class MemoryBudget {
   std::atomic<int64_t> used_ = 0;
 };
 
-// Keeps one kind of request from taking the whole budget. Together they hold at
-// most `bound`, except that one alone may hold more, and that those of up to
-// `small` bytes are not counted. Thread-safe.
+// Keeps one kind of request from taking the whole budget. The reservations on
+// an account total at most `bound` bytes, with two exceptions: a lone
+// reservation may be larger, and those of up to `small` bytes are not counted.
+// Thread-safe.
 class MemoryAccount {
  public:
   explicit MemoryAccount(MemoryBudget& budget, int64_t bound = kUnbounded,
@@ -60,8 +63,9 @@ class MemoryAccount {
   int64_t counted_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-// The bytes that one request holds or is about to. It starts empty, and gives
-// them back when it is destroyed. For one thread at a time.
+// The bytes that one request has allocated or is about to allocate. A
+// reservation starts empty: call Resize() or Add() before allocating.
+// Destroying it releases the bytes. Not thread-safe.
 class Reservation {
  public:
   // `account` must outlive the reservation.
@@ -71,12 +75,14 @@ class Reservation {
 
   int64_t bytes() const { return bytes_; }
 
-  // Shrinking always succeeds. Growing fails with RESOURCE_EXHAUSTED, as
-  // overload unless there would be no room even in an idle process.
+  // Shrinking always succeeds. Growing may fail with RESOURCE_EXHAUSTED. That
+  // error is an overload (see reason.h), unless the bytes would not fit even in
+  // an idle process.
   absl::Status Resize(int64_t bytes);
   absl::Status Add(int64_t bytes) { return Resize(bytes_ + bytes); }
 
-  // For memory that is in use already, so that refusing would save nothing.
+  // Resizes regardless of the limits. Use it for memory that is already
+  // allocated, where refusing would save nothing.
   void Force(int64_t bytes);
 
  private:
@@ -85,7 +91,7 @@ class Reservation {
 
   MemoryAccount* account_;
   int64_t bytes_ = 0;
-  int64_t counted_ = 0;  // Its part of the account's.
+  int64_t counted_ = 0;  // What it adds to the account's count.
 };
 
 }  // namespace rowcall

@@ -12,14 +12,16 @@ namespace rowcall {
 
 using Piece = std::span<const std::byte>;
 
-// Reads borrowed pieces of memory as if they lay end to end, since that is how
-// bytes come off the network. The caller must not read past the last.
+// Reads several borrowed buffers as one stream. A shard's answer comes off the
+// network in pieces, and this lets merging copy each row to its place without
+// joining the pieces first. The caller must not read past the last piece.
 class PieceReader {
  public:
   PieceReader() = default;
   explicit PieceReader(std::span<const Piece> pieces) : rest_(pieces) {}
 
-  // Calls `visit` with each stretch of the next `size` bytes.
+  // Consumes the next `size` bytes, and passes each contiguous run of them to
+  // `visit`.
   template <typename Visitor>
   void Visit(size_t size, Visitor visit) {
     while (size > 0) {

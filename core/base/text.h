@@ -1,4 +1,4 @@
-// Values as users type them and as messages show them.
+// Parses values that users type, and formats values for messages.
 
 #ifndef ROWCALL_CORE_BASE_TEXT_H_
 #define ROWCALL_CORE_BASE_TEXT_H_
@@ -41,7 +41,8 @@ std::string FormatBytes(int64_t bytes);
 // "0", "4096", "64KiB", "1.5GB", "2G". A bare K, M, G or T is binary.
 absl::StatusOr<int64_t> ParseBytes(std::string_view text);
 
-// The 64-bit pattern that a decimal in [-2^63, 2^64) spells.
+// Parses a decimal in [-2^63, 2^64). Values above the largest int64 wrap round,
+// so "-1" and "18446744073709551615" are the same key.
 std::optional<int64_t> ParseIntegerKey(std::string_view text);
 
 // The enumerator called `name`. `names` has them all, in the enum's order.

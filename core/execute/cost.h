@@ -1,6 +1,7 @@
-// The one estimate of how long work takes. It decides what leaves an event
-// loop, where a shard pauses, how much a router sends ahead and when it hedges.
-// Its unit is the time to send one byte of an answer: about a nanosecond.
+// The one estimate of how long work takes. It decides which work moves off an
+// event loop, where a shard pauses, how much a router sends ahead and when it
+// hedges. Its unit is the time to send one byte of an answer, which is about a
+// nanosecond.
 
 #ifndef ROWCALL_CORE_EXECUTE_COST_H_
 #define ROWCALL_CORE_EXECUTE_COST_H_
@@ -13,17 +14,17 @@
 
 namespace rowcall {
 
-// The most that a thread does without turning to other calls, or checking the
-// deadline.
+// A turn is the most work that a thread does before it checks the deadline or
+// serves other lookups.
 inline constexpr size_t kTurnCost = size_t{4} << 20;
 
-// Of clipping one row of `width` values.
+// The cost of clipping one row of `width` values.
 size_t ClipCost(const kernels::Clip& clip, size_t width);
 
-// Of one id of a valid query, apart from sending the answer.
+// The cost of one id of a valid query, apart from sending the answer.
 size_t IdCost(const TableInfo& table, const ShardQuery& query);
 
-// Of a whole valid query.
+// The cost of a whole valid query.
 size_t CostOf(const TableInfo& table, const ShardQuery& query);
 
 }  // namespace rowcall

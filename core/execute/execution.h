@@ -13,9 +13,11 @@
 
 namespace rowcall {
 
-// Answers a valid query a stretch at a time, so that its user can pause or give
-// up in between. The stretches' answers, end to end, are the query's, and their
-// bits do not depend on the sizes that Next() is asked for.
+// Runs one valid ShardQuery in steps, called stretches, so that a large query
+// can be paused or abandoned. Until done(), call Next() to choose a stretch and
+// learn the size of its answer, then Run() to compute it. The stretches'
+// answers, end to end, are the query's answer. Its bits do not depend on the
+// sizes that Next() is asked for. Not thread-safe.
 class Execution {
  public:
   struct Stretch {
@@ -28,8 +30,9 @@ class Execution {
 
   bool done() const { return rest_.ids.size() == 0; }
 
-  // Moves on to a stretch of about `most`, but at least one row or run. A run
-  // that costs more than a turn is cut into pieces, each a stretch.
+  // Chooses the next stretch: about `most` in size and cost, but at least one
+  // row or run. A run that costs more than kTurnCost is cut into pieces, and
+  // each piece is a stretch.
   Stretch Next(const TableInfo& table, Stretch most);
 
   // Writes that stretch's answer to `out`, and appends to `missing` the query's

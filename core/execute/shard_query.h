@@ -25,6 +25,10 @@ struct IdList {
   size_t size() const { return integers.size() + strings.size(); }
 };
 
+// One shard's share of one query, in the form that the kernels take. Missing
+// ids, padding and the division for a mean are left to the router. A run is a
+// group of consecutive ids that are pooled together or scored against one
+// vector. The lists are borrowed.
 struct ShardQuery {
   uint32_t table = 0;  // Its place in ModelInfo::tables.
   Operation operation = Operation::kGather;

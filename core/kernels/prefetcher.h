@@ -22,7 +22,7 @@ constexpr size_t RowsAhead(size_t lines) {
 // few rows to keep memory busy.
 class Prefetcher {
  public:
-  // Fetches the part of each row that holds values [begin, end).
+  // Fetches the bytes of each row that hold values [begin, end).
   Prefetcher(std::span<const RowAddress> rows, const RowFormat& format,
              size_t begin, size_t end)
       : rows_(rows), first_(Offset(format, begin)) {
@@ -98,8 +98,9 @@ class Prefetcher {
   size_t distance_;
 };
 
-// The same for whole rows of kBytes that start on a cache line, or lie within
-// one. With fewer instructions a row, more rows' misses overlap.
+// A Prefetcher for whole rows of kBytes that start on a cache line, or lie
+// within one. It needs fewer instructions for each row, so more cache misses
+// overlap.
 template <size_t kBytes>
 class FixedPrefetcher {
  public:

@@ -1,5 +1,5 @@
-// The order of the float32 operations here decides ties, and so is part of
-// matching PyTorch's bytes.
+// The order of the float32 operations here decides ties, so it must stay as it
+// is for the bytes to match PyTorch's.
 
 #include <algorithm>
 #include <bit>

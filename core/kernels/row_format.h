@@ -28,7 +28,7 @@ struct RowFormat {
   }
 };
 
-// The part of a row that a query reads: of every `period` values (the size of
+// The values of a row that a query reads: of every `period` values (the size of
 // the last axis), the `count` that start at `first`.
 struct RowSlice {
   RowFormat format;

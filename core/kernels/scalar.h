@@ -1,5 +1,5 @@
-// Single values: unaligned access, the 16-bit floating types, and the maximum
-// that Reduction::kMax takes.
+// Operations on single values: unaligned access, conversion of the 16-bit
+// floating types, and the maximum that Reduction::kMax takes.
 
 #ifndef ROWCALL_CORE_KERNELS_SCALAR_H_
 #define ROWCALL_CORE_KERNELS_SCALAR_H_

@@ -47,7 +47,7 @@ absl::StatusOr<Dims> CheckIds(const Query& query, const TableInfo& table) {
   return shape;
 }
 
-// Sets the columns and returns the shape of one row's part of the result.
+// Sets the columns and returns the shape of one row in the result.
 absl::StatusOr<Dims> CheckColumns(CheckedQuery& checked) {
   const TableInfo& table = *checked.table;
   const auto last_axis = static_cast<int64_t>(LastAxis(table));

@@ -12,12 +12,14 @@
 
 namespace rowcall {
 
-// A query whose fields fit its table and each other, and what follows from
-// them. Sizes saturate rather than overflow, so that limits can judge them.
+// A query that has been validated against its table, with the sizes and types
+// that follow from it. The rest of planning reads this and need not check the
+// query again. Sizes saturate rather than overflow, so they can be compared
+// with limits.
 struct CheckedQuery {
   const Query* query = nullptr;
   const TableInfo* table = nullptr;
-  ShardQuery work;  // What every shard is asked, but for the lists.
+  ShardQuery work;  // What every shard is asked, without the lists.
   RowSlice slice;
 
   // In the table's own form: integers, unless it has string keys.

@@ -11,6 +11,7 @@
 
 namespace rowcall {
 
+// The versions of one model that a request may read.
 struct ServedModel {
   std::shared_ptr<const ModelInfo> serving;
   std::vector<std::shared_ptr<const ModelInfo>> older;  // Those still held.

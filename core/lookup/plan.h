@@ -43,14 +43,17 @@ struct ShardCall {
   size_t answer_bytes = 0;
   size_t cost = 0;  // As CostOf().
 
-  // For the user to set: the answer, or why there is none.
+  // Whoever sends the call sets these: the answer, or why there is none.
   Answer answer;
   absl::Status status;
 };
 
-// A request against one version, as one call for each shard that it needs.
-// It does no I/O: its user answers the calls, in any order and on any threads,
-// and then merges.
+// Splits a lookup into one call for each shard that it needs, and merges the
+// answers into a reply. It does no I/O, so the Router and the in-process Engine
+// both use it. The steps are Create(), then an answer or an error for each of
+// calls(), then Merge(). The calls may be answered in any order and on any
+// threads. To reserve memory first, replace Create() with Check(), MostBytes()
+// and Prepare().
 class Plan {
  public:
   struct Options {
@@ -86,7 +89,7 @@ class Plan {
 
   std::span<ShardCall> calls() { return calls_; }  // In shard order.
 
-  // Of answering all the calls and merging them, as CostOf() counts.
+  // The cost of answering all the calls and merging them, as CostOf() counts.
   size_t cost() const { return cost_; }
 
   // Answers one of calls() from this process's memory, writing rows straight
@@ -139,7 +142,7 @@ class Plan {
   std::byte* out_ = nullptr;
 };
 
-// Two of Check()'s limits, for servers, which must parse before it runs.
+// Two of Check()'s errors, for servers to return while they parse a request.
 absl::Status CheckQueryCount(size_t queries);
 absl::Status TooManyIds(int64_t count, std::string_view what, int64_t limit);
 

@@ -32,9 +32,9 @@ struct StandIn {
   bool unavailable = false;
 };
 
-// One query on its way to the shards and back. Positions count ids in bag
-// order, which only `bags.order` makes differ from the query's. It points into
-// itself, so it stays where it is from Prepare() on.
+// A Plan's state for one query, from splitting to merging. Positions here count
+// ids in bag order, which differs from the query's order only if `bags.order`
+// is set. It points into itself, so it must not move after Prepare().
 struct QueryPlan {
   CheckedQuery checked;
   Bags bags;
@@ -47,7 +47,8 @@ struct QueryPlan {
   StandIn default_row;
   StandIn empty_bag_row;
 
-  // Behind `ids` and `weights`, where the query's own would not do.
+  // Storage for `ids` and `weights` when the query's own lists had to be parsed
+  // or reordered.
   std::vector<int64_t> integers;
   std::vector<std::string_view> strings;
   std::vector<float> ordered_weights;
@@ -86,12 +87,12 @@ absl::Status CheckNoneMissing(const QueryPlan& plan);
 absl::Status StandInMissing(const TableInfo& table, std::string_view field,
                             const Id& id);
 
-// In merge.cc. Builds a query's result once each of its shares has an answer or
-// has failed. Long work asks `go_on` after each turn, and ends with its error.
+// Builds a query's result once each of its shares has an answer or has failed.
+// A long merge calls `go_on` after each turn, and stops if that is an error.
 absl::StatusOr<Result> Merge(QueryPlan& plan,
                              const std::function<absl::Status()>& go_on);
 
-// What that costs, as CostOf() counts.
+// The cost of Merge(), as CostOf() counts.
 size_t MergeCost(const CheckedQuery& checked);
 
 }  // namespace rowcall

@@ -14,17 +14,20 @@
 
 namespace rowcall {
 
-// What became of one id.
+// What became of one id. Only those that are kFound when the query is split are
+// sent to a shard.
 enum class Fate : uint8_t { kFound, kPadding, kMissing, kUnavailable, kRepeat };
 
-// One shard's part of a query: what it is asked and, later, what it answered.
+// One shard's share of a query: what the shard is asked and, later, what it
+// answered.
 struct Share {
   static constexpr int kAnyShard = -1;  // The table is mirrored.
 
   int shard = kAnyShard;
   ShardQuery query;
-  std::span<const uint32_t> positions;  // Of its ids. Empty if it has them all.
-  std::span<const uint32_t> bags;       // Of its runs.
+  // The position in the query of each of its ids. Empty if it has them all.
+  std::span<const uint32_t> positions;
+  std::span<const uint32_t> bags;  // The bag of each of its runs.
 
   bool failed = false;
   PieceReader answer;
@@ -35,8 +38,9 @@ struct Share {
   }
 };
 
-// Deals one query's ids out to the shards that hold them. Moving it keeps its
-// shares' spans valid.
+// Sorts one query's ids by the shard that holds them, making a Share for each
+// such shard. It owns the lists that the shares point to, and moving it keeps
+// those spans valid.
 class Split {
  public:
   // `whole` is the query as a single shard would get it, without `lengths`:

@@ -1,4 +1,4 @@
-// Which shard holds which row. These rules are part of the protocol: routers,
+// Which shard holds which row. These rules belong to the protocol: routers,
 // servers and repositories of different releases must agree on them.
 
 #ifndef ROWCALL_CORE_PARTITION_PARTITION_H_
@@ -17,11 +17,13 @@ inline constexpr int kMaxShards = 4096;
 std::string_view Name(Strategy strategy);
 std::optional<Strategy> ParseStrategy(std::string_view name);
 
-// What all the servers of a cluster have in common.
+// How a cluster spreads tables over its shards. All its servers must have the
+// same layout.
 struct Layout {
   int shards = 1;
   Strategy strategy = Strategy::kMod;
-  int64_t mirror_below = int64_t{8} << 20;  // Bytes of rows.
+  // Every shard holds the whole of a table whose rows take fewer bytes.
+  int64_t mirror_below = int64_t{8} << 20;
 
   bool operator==(const Layout&) const = default;
 };
@@ -32,8 +34,10 @@ struct Placement {
   int shard = 0;
 };
 
-// Spreads the ids of a dense table. The strategy splits the first `base_rows`;
-// ids that deltas add after those are dealt out in turn, from shard 0.
+// Maps the ids of a dense table to shards, and back. Routers use it to send
+// each id to its shard, and repositories to split a table into parts. The
+// strategy splits the first `base_rows` ids. Ids that deltas append go to the
+// shards in turn, starting at shard 0, so no row ever moves.
 class Partition {
  public:
   Partition(Strategy strategy, int shards, int64_t base_rows)

@@ -1,4 +1,4 @@
-// The format's hashes, as hexadecimal text.
+// The checksums and content ids of the repository format, as hexadecimal text.
 
 #ifndef ROWCALL_CORE_REPOSITORY_CHECKSUM_H_
 #define ROWCALL_CORE_REPOSITORY_CHECKSUM_H_
@@ -23,7 +23,9 @@ bool IsSealed(std::string_view text);
 // The checksum at the start of sealed text.
 std::string_view SealOf(std::string_view text);
 
-// For a layer that is not a compaction's.
+// A content id is a hash of the rows, by which servers recognise a table that
+// they already hold. A compaction does not use this: it keeps the id of the
+// layer that it replaces.
 std::string ContentId(const TableInfo& table, const Layer& layer);
 std::string ContentId(const Manifest& manifest);
 

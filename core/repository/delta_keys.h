@@ -1,3 +1,5 @@
+// Prepares and checks the keys that a delta changes or deletes.
+
 #ifndef ROWCALL_CORE_REPOSITORY_DELTA_KEYS_H_
 #define ROWCALL_CORE_REPOSITORY_DELTA_KEYS_H_
 
@@ -29,8 +31,8 @@ class KeyCollector {
   Spill text_;
 };
 
-// The keys as `table` has them, where a dense table's are integers. A decimal
-// string and the integer that it spells stand for each other.
+// Converts keys to the type that `table` uses, which is integers for a dense
+// table. An integer and its decimal string convert to each other.
 absl::StatusOr<Keys> ConvertKeys(const Keys& keys, const TableInfo& table);
 
 // Without repeats, in the order of their first appearance.
@@ -39,9 +41,10 @@ absl::StatusOr<Keys> DistinctKeys(const Keys& keys);
 // Fails, naming the key, if both lists have one.
 absl::Status CheckDisjoint(const Keys& changed, const Keys& deleted);
 
-// How many of `keys`, which are distinct, the keyed table that `chain` makes
-// has. Touches a few pages for each key and layer, however large the table.
-// It reads hashes without verifying them: no row depends on the answer.
+// Counts how many of the distinct `keys` exist in the keyed table that `chain`
+// makes. It touches a few pages for each key and layer, however large the table
+// is. It reads key hashes without verifying their checksums, because no row
+// depends on the count.
 absl::StatusOr<int64_t> CountExisting(const ModelFolder& folder,
                                       const Chain& chain, const Keys& keys);
 

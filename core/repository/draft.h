@@ -1,4 +1,4 @@
-// The steps by which any new version comes to be.
+// The steps that every new version goes through, whichever command makes it.
 
 #ifndef ROWCALL_CORE_REPOSITORY_DRAFT_H_
 #define ROWCALL_CORE_REPOSITORY_DRAFT_H_
@@ -29,11 +29,15 @@ absl::StatusOr<int64_t> RemoveAbandonedDrafts(const ModelFolder& folder);
 // The newest version's manifest, or NoSuchModel().
 absl::StatusOr<Manifest> ReadNewest(const ModelPath& path, File* pin = nullptr);
 
-// ABORTED unless `base` is empty or is the version that `parent` stands for.
+// Fails with ABORTED unless `base` is empty, is `parent`'s version, or is a
+// version that `parent` is a compaction of.
 absl::Status CheckBase(const Manifest& parent, std::optional<uint64_t> base);
 
-// A folder that readers ignore until it is renamed to be a version. Unless that
-// has happened, destroying the draft removes it. Not thread-safe.
+// A version that is being written. It is a hidden folder that readers ignore,
+// so a version appears whole or not at all. Call Begin(), write files under
+// path(), then Commit(), which renames the folder to the next version number.
+// Destroying a draft that was not committed removes its folder. Not
+// thread-safe.
 class Draft {
  public:
   static absl::StatusOr<std::unique_ptr<Draft>> Begin(
@@ -52,7 +56,7 @@ class Draft {
   absl::StatusOr<uint64_t> Commit(
       const std::function<absl::StatusOr<Manifest>()>& compose);
 
-  // The same for the mark of a dropped model.
+  // Commits the marker that drops the model, in place of a manifest.
   absl::StatusOr<uint64_t> CommitDrop();
 
  private:

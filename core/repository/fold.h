@@ -7,9 +7,10 @@
 
 namespace rowcall {
 
-// The rows that a whole chain of layers comes to, all of them verified, so that
-// damage is never given a fresh checksum. The deltas' rows that still count go
-// to a temporary file, and the base's are read where they are.
+// Returns the table's rows with all the deltas of `chain` applied, for a
+// compaction to write as a new base. Every row is verified, so damage never
+// gets a fresh checksum. The deltas' live rows are copied to a temporary file,
+// and the base's rows are read in place.
 absl::StatusOr<RowSource> Fold(const ModelFolder& folder,
                                const TableInfo& table, const Chain& chain);
 

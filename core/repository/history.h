@@ -1,4 +1,5 @@
-// New versions that bring no new rows. All are safe beside other writers.
+// Rollback, drop and compaction, which publish a version without new rows. All
+// are safe to run alongside other writers.
 
 #ifndef ROWCALL_CORE_REPOSITORY_HISTORY_H_
 #define ROWCALL_CORE_REPOSITORY_HISTORY_H_

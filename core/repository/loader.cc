@@ -24,7 +24,8 @@ uint64_t FirstHashOf(uint64_t part, uint64_t parts) {
   return ((part << 32) + parts - 1) / parts << 32;
 }
 
-// One placement's share of a layer. Its arguments must outlive it.
+// Reads one shard's rows of one layer into a TableShard. The constructor's
+// arguments must outlive it.
 class LayerLoader {
  public:
   LayerLoader(const ModelFolder& folder, const TableInfo& table,

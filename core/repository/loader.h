@@ -1,4 +1,4 @@
-// Reads one shard's part of a version into memory.
+// Reads one shard's rows of a version into memory.
 
 #ifndef ROWCALL_CORE_REPOSITORY_LOADER_H_
 #define ROWCALL_CORE_REPOSITORY_LOADER_H_
@@ -20,16 +20,19 @@ namespace rowcall {
 struct LoadedVersion {
   // May be replaced with an equal one, such as its settled form.
   std::shared_ptr<const Snapshot> snapshot;
-  // As `snapshot->tables`. Equal ids mean equal rows, even across a compaction.
+  // The content id of each of `snapshot->tables`. Equal ids mean equal rows,
+  // even across a compaction.
   std::vector<std::string> table_ids;
   // While a copy of this lives, `prune` on the same file system keeps the
   // version. Letting go of the last one closes a file in the repository.
   std::shared_ptr<const void> pin;
 };
 
-// The least work that leads from the versions in memory to another: a table
-// that is held is shared, one with a held ancestor gets the deltas it lacks,
-// and any other is read whole.
+// Loads a version with as little reading as possible, given the versions that
+// are in memory. A table that is already held is shared, a table whose ancestor
+// is held gets only the deltas that it lacks, and any other is read whole.
+// Planning is separate from loading so that a server can reserve extra_bytes()
+// between Create() and Load().
 class LoadPlan {
  public:
   // Reads the version's JSON files and checks that the data files it needs are

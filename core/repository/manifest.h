@@ -27,6 +27,7 @@ struct FileName {
   auto operator<=>(const FileName&) const = default;
 };
 
+// Names a layer's JSON file, with the checksum that the file must have.
 struct LayerLink {
   FileName file;
   std::string checksum;
@@ -39,6 +40,7 @@ struct Extent {
   int64_t size = 0;
 };
 
+// One safetensors file of a table, and where each of its tensors lies.
 struct Part {
   FileName file;
   int64_t size = 0;
@@ -51,6 +53,7 @@ struct Part {
   std::string checksums;
 };
 
+// A table's base, or one delta on top of `parent`.
 struct Layer {
   std::optional<LayerLink> parent;
   std::optional<LayerLink> replaces;
@@ -67,6 +70,7 @@ struct StoredTable {
   LayerLink layer;
 };
 
+// One version of a model: the newest layer of each of its tables.
 struct Manifest {
   uint64_t version = 0;
   VersionKind kind = VersionKind::kFull;
@@ -79,7 +83,8 @@ struct Manifest {
   ModelInfo Describe(const std::string& model) const;
 };
 
-// Each takes the text of a file, and what the way to that file said of it.
+// Each parses a file's text. The other arguments are what the caller expects
+// the file to be, and a mismatch is an error.
 absl::StatusOr<std::string> ParseRepositoryId(std::string_view text);
 absl::StatusOr<Manifest> ParseManifest(std::string_view text, uint64_t version);
 absl::StatusOr<Layer> ParseLayer(std::string_view text, const TableInfo& table,

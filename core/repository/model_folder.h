@@ -26,11 +26,12 @@ struct LinkedLayer {
   Layer layer;
 };
 
-// Newest first.
+// The layers of one table, newest first.
 using Chain = std::vector<LinkedLayer>;
 
-// The only way from names to one model's files, so that no name leads outside
-// its folder. Holds nothing open. Thread-safe.
+// Opens and reads the files of one model. Every path is built here, so that no
+// name in a manifest can lead outside the model's folder. It keeps no file
+// open, and is cheap to copy. Thread-safe.
 class ModelFolder {
  public:
   // Checks the name; the folder need not exist.
@@ -41,11 +42,13 @@ class ModelFolder {
   std::string PathOf(uint64_t version) const;
   std::string PathOf(uint64_t version, std::string_view file) const;
 
-  // Of everything that has a number for a name, ascending.
+  // The numbers that name entries of the folder, whether or not they are
+  // complete versions, in ascending order.
   absl::StatusOr<std::vector<uint64_t>> ListNumbers() const;
   absl::StatusOr<VersionList> ListVersions(uint64_t above = 0,
                                            size_t limit = SIZE_MAX) const;
-  // False in a folder that is a symbolic link.
+  // Whether the version's folder has that file. False if the folder is a
+  // symbolic link.
   absl::StatusOr<bool> Has(uint64_t version, std::string_view file) const;
 
   // `pin`, if given, receives a file that keeps `prune` off the version.
@@ -64,11 +67,12 @@ class ModelFolder {
   absl::StatusOr<File> OpenPart(const Part& part) const;
   absl::Status CheckParts(const Layer& layer) const;
 
-  // Bytes of a part that have not been verified. Not for servers: a mapped
-  // file that shrinks ends the process.
+  // Maps bytes of a part without verifying them. Servers must not use this,
+  // because a mapped file that shrinks ends the process.
   absl::StatusOr<Tensor> Map(const Part& part, const Extent& extent) const;
 
-  // Whether all of the table's files are there, short of reading its rows.
+  // Checks that all the table's files exist and have the right size, without
+  // reading rows.
   absl::Status CheckFiles(const StoredTable& table) const;
 
  private:

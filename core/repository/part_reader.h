@@ -1,4 +1,5 @@
-// Reads a part's bytes, and hands over none whose block has not been verified.
+// Reads parts. No byte is returned before its block's checksum has been
+// verified.
 
 #ifndef ROWCALL_CORE_REPOSITORY_PART_READER_H_
 #define ROWCALL_CORE_REPOSITORY_PART_READER_H_
@@ -16,8 +17,9 @@
 
 namespace rowcall {
 
-// A window on the file. Ranges that follow each other read each block once.
-// `file` and `part` must outlive it.
+// Reads any range of a part's bytes, by reading and verifying the whole blocks
+// around it. Consecutive ranges read each block only once. `file` and `part`
+// must outlive it.
 class BlockReader {
  public:
   BlockReader(const File& file, const Part& part) : file_(file), part_(part) {}
@@ -33,7 +35,7 @@ class BlockReader {
   int64_t end_ = 0;  // At the end of a block.
 };
 
-// Neighbouring rows of a part. What the part lacks is empty.
+// Consecutive rows of a part. A list that the part does not have is empty.
 struct RowBatch {
   int64_t count = 0;
   std::span<const int64_t> ids;
@@ -41,13 +43,15 @@ struct RowBatch {
   std::span<const std::byte> rows;
 };
 
-// Reads rows and their keys together. `file` and `part` must outlive it.
+// Reads a part's rows together with their keys, a batch at a time, for loading
+// and folding. `file` and `part` must outlive it.
 class PartReader {
  public:
   PartReader(const File& file, const Part& part);
 
-  // Where a batch that starts at row `first` had best end: at a block's end,
-  // so that it stays in the CPU's cache and little is carried to the next.
+  // The best end for a batch that starts at row `first`. It is at the end of a
+  // block, so the batch stays in the CPU's cache and few bytes carry over to
+  // the next.
   int64_t BatchEnd(int64_t first) const;
 
   // Rows [first, last). The result lasts until the next call.

@@ -16,7 +16,8 @@
 
 namespace rowcall {
 
-// The rows of a layer, numbered from 0.
+// The rows to write as a layer, numbered from 0. They come from a user's table
+// or from Fold(), and are read on demand so that they need not fit in memory.
 struct RowSource {
   TableInfo table;  // The table that they belong to.
   // One for each row. Without them, the rows are all of a dense table.
@@ -32,8 +33,8 @@ struct RowSource {
 // The hash of the `i`th key, of either type.
 uint64_t HashAt(const Keys& keys, int64_t i);
 
-// Into how many ranges of hashes to split work on that many keys, so that the
-// memory for one range stays small beside the table.
+// How many passes to make over that many keys. Each pass takes one range of
+// hashes, so that its memory stays small compared with the table.
 int HashPasses(int64_t keys);
 
 // Streams the rows into `parts` new, synced files in `folder`. Fails if a

@@ -19,6 +19,7 @@
 
 namespace rowcall {
 
+// The type in which a table's rows are stored.
 struct StoredType {
   DType dtype = DType::kFloat32;  // float32 for quantised rows.
   Quantization quantization = Quantization::kNone;
@@ -32,7 +33,7 @@ struct StoredType {
 // "float16", "q8" and so on.
 std::string_view Name(StoredType type);
 
-// What full versions and deltas have in common.
+// What to publish, for both Publish() and PublishDelta().
 struct Publication {
   std::map<std::string, TableData> tables;
   // What to convert them to. A delta always takes its tables' own types, and

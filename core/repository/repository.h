@@ -54,7 +54,8 @@ std::string_view Name(VersionKind kind);
 struct VersionInfo {
   ModelInfo model;
   VersionKind kind = VersionKind::kFull;
-  uint64_t same_as = 0;  // What a rollback or a compaction repeats.
+  // The version whose rows a rollback or a compaction repeats.
+  uint64_t same_as = 0;
 };
 
 // Reads and checks one manifest. NOT_FOUND if it is missing, DATA_LOSS if it is
@@ -62,8 +63,9 @@ struct VersionInfo {
 absl::StatusOr<VersionInfo> ReadVersion(const ModelPath& path,
                                         uint64_t version);
 
-// Hears, often and on the writer's thread, how many of a table's rows have been
-// written. An error abandons the new version, which leaves no trace.
+// A writer calls this often, on its own thread, with the number of a table's
+// rows that it has written. Returning an error abandons the new version and
+// removes its files.
 using Progress = std::function<absl::Status(std::string_view table,
                                             int64_t done, int64_t total)>;
 

@@ -64,11 +64,14 @@ class RowConverter {
   int64_t values_ = 0;
 };
 
+// Writes a user's table as the parts of a layer, converting its rows if
+// necessary. Create() is separate from Write() so that a publish can check all
+// its tables before it writes any.
 class TableWriter {
  public:
-  // Finds all that can be wrong with `data`, short of reading its rows. It must
-  // outlive the writer. `given` describes it, and `stored` the table that its
-  // rows go to.
+  // Makes every check of `data` that does not need its rows. `data` must
+  // outlive the writer. `given` describes it, and `stored` describes the table
+  // that its rows go to.
   static absl::StatusOr<TableWriter> Create(const TableData& data,
                                             const TableInfo& given,
                                             const TableInfo& stored);

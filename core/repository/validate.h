@@ -20,7 +20,8 @@ absl::Status CheckMetadata(const std::map<std::string, std::string>& metadata);
 
 absl::Status CheckRepositoryId(std::string_view id);
 absl::Status CheckManifest(const Manifest& manifest);
-// `table` and `link` have passed as parts of a manifest or of another layer.
+// `table` and `link` must come from a manifest or a layer that has been
+// checked.
 absl::Status CheckLayer(const Layer& layer, const TableInfo& table,
                         const LayerLink& link);
 

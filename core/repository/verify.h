@@ -11,8 +11,9 @@
 
 namespace rowcall {
 
-// Reads every byte that versions of one model need, and a file that several
-// need only once. Not thread-safe.
+// Checks versions of one model against their checksums, for `rowcall verify`
+// and for pruning. It remembers its results, so a file that several versions
+// share is read only once. Not thread-safe.
 class Verifier {
  public:
   explicit Verifier(ModelFolder folder) : folder_(std::move(folder)) {}
@@ -29,8 +30,8 @@ class Verifier {
   absl::Status ReadPart(const Part& part);
 
   ModelFolder folder_;
-  // What has been found, under all that was claimed of the thing. A layer's
-  // verdict covers its ancestors.
+  // Results so far. A key has the file's name and all that its link says about
+  // it, since two links may disagree. A layer's result covers its ancestors.
   std::map<std::string, absl::Status> layers_;
   std::map<std::string, absl::Status> parts_;
   int64_t bytes_read_ = 0;

@@ -19,14 +19,19 @@
 
 namespace rowcall {
 
-// The rows that all of a table's versions on one shard share, and the way from
-// ids to them. A dense table's `Key` is int64_t. For one thread at a time,
-// beside any number that use Views.
+// One shard's rows of a table, and the index from ids to them. All versions
+// that descend from one load share a BaseRows, so a delta does not copy the
+// table. ShardBuilder fills it through Place(). TableVersion reads it through a
+// View, and later writes deltas into it through Absorb().
+//
+// A dense table's `Key` is int64_t. One thread at a time may call the methods,
+// while any number read through Views.
 template <typename Key>
 class BaseRows {
  public:
-  // Stays right for every key that is not written or erased after it is taken.
-  // It must not outlive the BaseRows.
+  // A reader's handle, which needs no lock. It stays correct for every key that
+  // is not written or erased after view() returned it. It must not outlive the
+  // BaseRows.
   struct View {
     // For at most kFindBatch keys.
     void Resolve(std::span<const Key> keys, RowAddress* out) const;
@@ -36,21 +41,24 @@ class BaseRows {
     DenseSlots dense;
   };
 
-  // `placement` is the whole of one shard for a mirrored table. A dense table
-  // gets all its rows, as zeros; a keyed one gets room for so many.
+  // `placement` is what PlacementOf() returns. A dense table gets all its rows,
+  // as zeros. A keyed table gets room for `keys` keys with `text_bytes` of
+  // text.
   static absl::StatusOr<std::unique_ptr<BaseRows>> Create(
       const TableInfo& table, const Placement& placement, int64_t keys,
       int64_t text_bytes);
 
-  // Says where to write the first rows of `keys`, which must be this shard's.
-  // A keyed table gains them, or fails with ALREADY_EXISTS.
+  // Sets `rows[i]` to the address where the caller must write the row of
+  // `keys[i]`. The keys must belong to this shard. A keyed table adds them, and
+  // fails with ALREADY_EXISTS if it has one already.
   absl::Status Place(std::span<const Key> keys, std::byte** rows);
 
   // Writes a patch's changes in place. After a failure it may be repeated.
   absl::Status Absorb(const Patch<Key>& patch);
 
   View view() const { return {&store_, index_, dense_}; }
-  int64_t row_bytes() const;  // Of all rows, and of the space of deleted ones.
+  // The memory of all rows, including the slots of deleted ones.
+  int64_t row_bytes() const;
 
  private:
   BaseRows(const TableInfo& table, const Placement& placement);
@@ -59,7 +67,7 @@ class BaseRows {
   absl::StatusOr<uint32_t> AddKey(Key key);
 
   RowStore store_;
-  uint64_t slots_ = 0;  // That have ever been in use.
+  uint64_t slots_ = 0;  // How many slots have ever been in use.
 
   Placement placement_;
   int64_t base_rows_;

@@ -8,8 +8,9 @@
 
 namespace rowcall {
 
-// Where a dense table's ids lie among one shard's rows. It agrees with
-// Partition::Locate(), but takes any id and does not divide.
+// Maps a dense table's ids to their slots on one shard. It agrees with
+// Partition::Locate(), but is made for the lookup's inner loop: it does not
+// divide, and it returns kAbsent for any id that the shard does not hold.
 class DenseSlots {
  public:
   static constexpr uint64_t kAbsent = ~uint64_t{0};

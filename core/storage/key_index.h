@@ -27,12 +27,15 @@ inline std::string FormatKey(int64_t key) { return std::to_string(key); }
 inline std::string FormatKey(std::string_view key) { return Quote(key); }
 
 // A hash table of fixed capacity from `Key` (int64_t or std::string_view) to
-// 32-bit values. A bucket is one cache line, so most keys cost one miss, and a
-// key takes about 18 bytes beside its text.
+// 32-bit values. It finds the rows of keyed tables, for which a standard map
+// would be too large and would need a lock. A bucket is one cache line, so most
+// keys cost one cache miss, and a key takes about 18 bytes beside its text.
+// Before adding a key, check HasRoomFor() and switch to the result of Regrow()
+// if there is none.
 //
-// One thread may write while any number Find(), with no locks. For a key that
-// is being written, Find() gives the old value or the new; but if keys are ever
-// erased, it may give any.
+// One thread may write while any number call Find(), with no locks. For a key
+// that is being written, Find() gives the old value or the new. If keys are
+// ever erased, it may give any value for such a key.
 template <typename Key>
 class KeyIndex {
  public:
@@ -42,7 +45,8 @@ class KeyIndex {
   static int64_t EstimateBytes(int64_t keys, int64_t text_bytes);
 
   uint32_t Find(Key key) const;
-  // Several times faster for each key, as their cache misses overlap.
+  // Finds up to kFindBatch keys. This is several times faster for each key,
+  // because their cache misses overlap.
   void Find(std::span<const Key> keys, uint32_t* values) const;
 
   // For a loop that writes `keys` and has come to `keys[at]`: prefetches what
@@ -77,7 +81,7 @@ class KeyIndex {
   uint64_t bucket_count_ = 0;
   Pages text_;  // String keys, each after its size as a varint.
 
-  // The writer's, and so kept off the cache line that readers use.
+  // Only the writer uses these, so they are kept off the readers' cache line.
   alignas(64) int64_t size_ = 0;
   int64_t text_used_ = 0;
   int64_t text_live_ = 0;  // Without sizes, and without erased keys.

@@ -1,4 +1,5 @@
-// Deltas that are held apart from the rows that they change.
+// Deltas that have not been absorbed yet, because an older version still reads
+// the rows that they change.
 
 #ifndef ROWCALL_CORE_STORAGE_OVERLAY_H_
 #define ROWCALL_CORE_STORAGE_OVERLAY_H_
@@ -19,7 +20,7 @@
 
 namespace rowcall {
 
-// One shard's part of one delta. It does not change once built.
+// The changes that one delta makes on one shard. It is immutable once built.
 template <typename Key>
 struct Patch {
   explicit Patch(size_t row_bytes) : store(row_bytes) {}
@@ -32,7 +33,7 @@ struct Patch {
   // The changes, in the order in which they apply. A null row deletes.
   std::vector<Key> keys;
   std::vector<RowAddress> rows;
-  int64_t table_rows = 0;  // Over all shards, afterwards.
+  int64_t table_rows = 0;  // Of the whole table, after this delta.
 
   RowStore store;  // What `rows` point into.
   int64_t stored = 0;
@@ -43,15 +44,18 @@ struct Patch {
 template <typename Key>
 using Patches = std::span<const std::shared_ptr<const Patch<Key>>>;
 
-// One index over a run of patches, shared by the versions that they make: a
-// version reads the first so many changes. So a lookup probes once however
-// many deltas wait to be absorbed, and a delta costs only its own size.
+// One index over consecutive patches, shared by the versions that those patches
+// make. The changes are numbered in order, and each version sees only those up
+// to its own. So a lookup probes one index however many deltas wait to be
+// absorbed, and adding a delta costs only its own size.
 //
-// Override() may run at any time. All else is for one thread at a time.
+// Override() may run on any thread at any time. The other methods are for one
+// thread at a time.
 template <typename Key>
 class Overlay {
  public:
-  // Takes `patches`, and has room for `more` and then as much again.
+  // Starts with `patches`, and has room for twice the changes of `patches` and
+  // `more` together.
   static absl::StatusOr<std::shared_ptr<Overlay>> Create(
       Patches<Key> patches, const Patch<Key>& more);
   static int64_t EstimateBytes(int64_t changes, int64_t text_bytes);
@@ -66,7 +70,7 @@ class Overlay {
 
   Patches<Key> patches() const { return patches_; }
   uint32_t changes() const { return changes_; }
-  int64_t bytes() const;  // With the patches'.
+  int64_t bytes() const;  // Including the patches.
 
  private:
   struct Change {

@@ -11,9 +11,10 @@
 
 namespace rowcall {
 
-// Numbered slots for rows, which never move: one block of the size first
-// asked for, then extensions that double. At() may run during Reserve() for
-// slots that exist already.
+// A growable array of rows in which no row ever moves, so readers can keep
+// addresses while a delta adds rows. It is one block of the size first
+// reserved, followed by extensions that double in size. At() may run during
+// Reserve() for slots that exist already.
 class RowStore {
  public:
   explicit RowStore(size_t row_bytes) : row_bytes_(row_bytes) {}

@@ -1,4 +1,4 @@
-// What follows from a table's description.
+// Helpers on a TableInfo.
 
 #ifndef ROWCALL_CORE_STORAGE_TABLE_INFO_H_
 #define ROWCALL_CORE_STORAGE_TABLE_INFO_H_

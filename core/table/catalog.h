@@ -20,16 +20,18 @@ namespace rowcall {
 struct Report {
   std::string server_id;               // Random, and new at each start.
   std::optional<Placement> placement;  // A gateway has none.
-  std::string
-      repository_id;      // Empty without a repository, or until it is read.
+  // Empty without a repository, or until it is read.
+  std::string repository_id;
   bool ready = false;     // It has held the serving versions long enough.
   bool draining = false;  // It is about to stop: send work elsewhere.
   std::vector<ModelStatus> models;
   std::vector<std::shared_ptr<const ModelInfo>> versions;  // All that it holds.
 };
 
-// The snapshots that one server answers from, and its report. Whoever loads
-// versions writes it; the services read it. Thread-safe.
+// Connects the code that loads versions to the code that answers lookups. The
+// loader publishes the snapshots that the server holds. The services find a
+// snapshot for each call, and subscribe in order to send the server's Report to
+// routers when it changes. Thread-safe.
 class Catalog {
  public:
   struct Contents {
@@ -49,7 +51,8 @@ class Catalog {
   std::shared_ptr<const Snapshot> Find(std::string_view model,
                                        uint64_t version) const;
 
-  // A new object after each change.
+  // Returns a different object after each change, so comparing pointers detects
+  // one.
   std::shared_ptr<const Report> report() const;
 
   // Has `listener` called after each change, on the thread that made it, until

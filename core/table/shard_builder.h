@@ -22,9 +22,10 @@ struct DeltaSize {
   int64_t key_bytes = 0;  // Of all the string keys of both.
 };
 
-// Makes a TableShard from rows that come in batches, in any order. It copies
-// the rows that its shard holds and ignores the rest, so a caller may pass on
-// whatever it has read. Add() and Delete() are thread-safe.
+// Makes a TableShard from rows that come in batches, in any order. Create one
+// with ForTable() or ForDelta(), feed it with Add() and Delete(), then call
+// Finish(). It copies the rows that its shard holds and ignores the rest, so a
+// caller may pass on whatever it has read. Add() and Delete() are thread-safe.
 class ShardBuilder {
  public:
   // For a whole table, whose string keys, if any, have `key_bytes` in all.
@@ -33,8 +34,8 @@ class ShardBuilder {
 
   // For the version of `parent` that a delta makes, which `table` describes.
   // The two share their rows, and `parent` answers as before. A parent may have
-  // any number of children. When applying a chain, let go of each link once it
-  // has a child and Settle() the last, so that one delta is held at a time.
+  // any number of children. When applying several deltas, release each parent
+  // and Settle() its child, so that only one delta is in memory at a time.
   static absl::StatusOr<std::unique_ptr<ShardBuilder>> ForDelta(
       std::shared_ptr<const TableShard> parent, const TableInfo& table,
       const DeltaSize& size);
@@ -43,7 +44,7 @@ class ShardBuilder {
 
   // `rows` has the stored bytes of a row for each id (a row number or an
   // integer key) or string key. A key that comes twice fails with
-  // ALREADY_EXISTS in a whole table; in a delta, the last call wins.
+  // ALREADY_EXISTS in a whole table; in a delta, its last row wins.
   virtual absl::Status Add(std::span<const int64_t> ids,
                            std::span<const std::byte> rows) = 0;
   virtual absl::Status Add(std::span<const std::string_view> keys,
@@ -57,8 +58,8 @@ class ShardBuilder {
   virtual absl::StatusOr<std::shared_ptr<const TableShard>> Finish() = 0;
 };
 
-// Which of a table's rows a server holds: a mirrored table's as if it were the
-// only shard.
+// The placement that decides which of the table's rows a server holds. For a
+// mirrored table that is shard 0 of 1.
 Placement PlacementOf(const TableInfo& table, const Placement& placement);
 
 // The memory that a builder and its result will take, to within a few percent

@@ -14,8 +14,10 @@
 
 namespace rowcall {
 
-// One shard's part of one version of a model. A reader holds a reference for
-// as long as it uses row addresses, and no longer.
+// One shard's rows of one version of a model: all that is needed to answer a
+// call. It is immutable. A reader keeps its shared pointer for as long as it
+// uses row addresses, and no longer, because an old snapshot keeps deltas from
+// being absorbed.
 struct Snapshot {
   std::shared_ptr<const ModelInfo> model;
   std::vector<std::shared_ptr<const TableShard>> tables;  // As `model->tables`.

@@ -37,6 +37,8 @@ struct Keys {
   }
 };
 
+// What the file readers return, and what loading and publishing take. Check it
+// with Inspect(), then read it with ReadRows().
 struct TableData {
   // One tensor [rows, ...row shape], or several that `parts_strategy`
   // interleaves. Any views, and usually file-mapped. Quantised rows are uint8

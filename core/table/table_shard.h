@@ -13,12 +13,14 @@
 
 namespace rowcall {
 
-// Sizes of blocks of memory by address, so that shared ones count once.
+// The sizes of blocks of memory, by address, so that a block that several
+// versions share is counted once.
 using MemoryBlocks = std::map<const void*, int64_t>;
 
-// One shard's rows of one version of a table. It turns ids into row addresses,
-// which is all that dense, keyed and updated tables differ in. What it answers
-// never changes, and all methods are thread-safe. ShardBuilder makes them.
+// One shard's rows of one version of a table. It turns ids into row addresses
+// for the kernels, and so hides whether the table is dense or keyed and whether
+// it has deltas. ShardBuilder makes one. Its answers never change, and all
+// methods are thread-safe.
 class TableShard {
  public:
   virtual ~TableShard() = default;
@@ -31,11 +33,13 @@ class TableShard {
                        RowAddress* out) const = 0;
 
   virtual TableHolding holding() const = 0;
+  // Adds the blocks that this shard uses to `blocks`.
   virtual void CountMemory(MemoryBlocks& blocks) const = 0;
 
-  // Absorbs into the stored rows each delta that no living version of the table
-  // predates, which takes time in proportion to those deltas. Returns an equal
-  // shard that is free of the cost of deltas if none is left, else this one.
+  // Absorbs each delta that all living versions of the table include, which
+  // takes time in proportion to those deltas. If none of this shard's deltas is
+  // left, returns an equal shard whose lookups skip the overlay. Otherwise
+  // returns this one.
   virtual absl::StatusOr<std::shared_ptr<const TableShard>> Settle() const = 0;
 };
 

@@ -16,19 +16,19 @@
 
 namespace rowcall {
 
-// The TableShard that ShardBuilder makes: base rows that it shares with its
-// family, the versions that descend from one load, seen through an overlay of
-// the patches that the base lacked when this version was made.
+// The implementation of TableShard. The versions that descend from one load are
+// a family, and share one BaseRows. Each version reads those rows through an
+// Overlay of the patches that had not been absorbed when it was made.
 //
 // A patch is absorbed into the base only when every living version of the
-// family has it in its overlay. No reader can then depend on what absorbing it
-// writes, so readers take no locks.
+// family has it in its overlay. No reader can then depend on the rows that
+// absorbing it overwrites, so readers take no locks.
 template <typename Key>
 class TableVersion final
     : public TableShard,
       public std::enable_shared_from_this<TableVersion<Key>> {
  public:
-  // The first of a family. `holding.bytes` is filled in.
+  // Starts a family. It fills in `holding.bytes`.
   static std::shared_ptr<const TableShard> Create(
       std::unique_ptr<BaseRows<Key>> base, const TableInfo& table,
       const Placement& placement, TableHolding holding);
@@ -39,9 +39,9 @@ class TableVersion final
   absl::StatusOr<std::shared_ptr<const TableShard>> Apply(
       const std::shared_ptr<const Patch<Key>>& patch) const;
 
-  // As it was at the family's load.
+  // The table as it was when the family was loaded.
   const TableInfo& first_table() const;
-  // The whole of one shard if the table is mirrored.
+  // As PlacementOf() returns it.
   const Placement& placement() const;
 
   void Resolve(std::span<const int64_t> ids, RowAddress* out) const override;
@@ -54,7 +54,8 @@ class TableVersion final
  private:
   struct Family;
 
-  // Reads all that `overlay` has now. These need the family's writer lock.
+  // The new version sees every change that `overlay` has now. This and the next
+  // two need the family's writer lock.
   TableVersion(std::shared_ptr<Family> family, int64_t depth,
                std::shared_ptr<Overlay<Key>> overlay, TableHolding holding);
   // The patches that this version has and a base at that depth lacks.
@@ -71,7 +72,8 @@ class TableVersion final
   const int64_t depth_;  // The patches since the family's load.
 
   const std::shared_ptr<Overlay<Key>> overlay_;  // Null once settled.
-  size_t patches_ = 0;                           // Of the overlay's.
+  // How many of the overlay's patches and changes this version sees.
+  size_t patches_ = 0;
   uint32_t changes_ = 0;
 
   TableHolding holding_;

@@ -1,4 +1,4 @@
-// Copies out of any strided view, in row-major order.
+// Copies elements out of a tensor with any strides, in row-major order.
 
 #ifndef ROWCALL_CORE_TENSOR_COPY_H_
 #define ROWCALL_CORE_TENSOR_COPY_H_

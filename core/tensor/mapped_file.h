@@ -1,7 +1,7 @@
-// Another process can write to a file while this one has it mapped. Reading
-// then gives a mix of old and new bytes, or SIGBUS beyond the file's new end.
-// So every mapping is on record, with the state that its file was in.
-// Thread-safe.
+// Maps files, and detects that another process has changed one. Reading a
+// mapped file that is being written gives a mix of old and new bytes, or SIGBUS
+// beyond its new end. So each mapping is recorded with its file's size and
+// modification time, which the functions below compare. Thread-safe.
 
 #ifndef ROWCALL_CORE_TENSOR_MAPPED_FILE_H_
 #define ROWCALL_CORE_TENSOR_MAPPED_FILE_H_
@@ -17,6 +17,7 @@
 
 namespace rowcall {
 
+// A whole file, mapped read-only for as long as a copy of `owner` lives.
 struct MappedFile {
   std::span<const std::byte> bytes;
   std::shared_ptr<const void> owner;  // Null for an empty file.

@@ -8,9 +8,11 @@
 
 namespace rowcall {
 
-// Zeroed memory straight from the kernel, on transparent huge pages where it
-// is large enough. A page costs nothing until it is touched, and all go back
-// to the kernel on destruction.
+// Owns a block of zeroed memory that comes straight from the kernel. Rows and
+// key indexes live in these rather than on the heap for three reasons: a large
+// block gets transparent huge pages, which make random reads faster; a page
+// costs nothing until it is touched; and destruction returns it all to the
+// kernel.
 class Pages {
  public:
   static absl::StatusOr<Pages> Allocate(size_t size);

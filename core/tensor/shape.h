@@ -1,4 +1,5 @@
-// Arithmetic on shapes that came from outside.
+// Arithmetic on shapes and sizes that come from a file or a request, and so may
+// overflow.
 
 #ifndef ROWCALL_CORE_TENSOR_SHAPE_H_
 #define ROWCALL_CORE_TENSOR_SHAPE_H_
@@ -22,7 +23,7 @@ Dims RowMajorStrides(size_t element_bytes, const Dims& shape);
 
 inline constexpr int64_t kSaturated = std::numeric_limits<int64_t>::max();
 
-// For arguments that are not negative.
+// These return kSaturated in place of overflowing. No argument may be negative.
 constexpr int64_t SaturatingAdd(int64_t a, int64_t b) {
   return a > kSaturated - b ? kSaturated : a + b;
 }

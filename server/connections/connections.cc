@@ -76,24 +76,24 @@ struct Connections::Connection {
 
   Mutex mutex;
   absl::flat_hash_set<Visit*> visits ABSL_GUARDED_BY(mutex);
-  Caller caller ABSL_GUARDED_BY(mutex) =
-      Caller::kStranger;  // The highest so far.
+  // The highest kind so far.
+  Caller caller ABSL_GUARDED_BY(mutex) = Caller::kStranger;
   Clock::time_point last_used ABSL_GUARDED_BY(mutex) = Clock::now();
 
   // In the account of `memory_of`, for MemoryNeeded().
   std::optional<Reservation> memory ABSL_GUARDED_BY(mutex);
   Caller memory_of ABSL_GUARDED_BY(mutex) = Caller::kStranger;
 
-  // As of the last inspection.
-  int64_t waiting ABSL_GUARDED_BY(mutex) =
-      0;  // Visits that are not being served.
+  // As of the last inspection. `waiting` counts the visits that are not being
+  // served.
+  int64_t waiting ABSL_GUARDED_BY(mutex) = 0;
   int64_t long_reads ABSL_GUARDED_BY(mutex) = 0;
   int64_t arrived ABSL_GUARDED_BY(mutex) = 0;  // Bytes so far.
   Headway receiving ABSL_GUARDED_BY(mutex);
   Headway replying ABSL_GUARDED_BY(mutex);
 
-  int64_t settled ABSL_GUARDED_BY(mutex) =
-      0;  // Of those bytes, the ones that gRPC no longer holds.
+  // How many of the bytes that have arrived gRPC no longer holds.
+  int64_t settled ABSL_GUARDED_BY(mutex) = 0;
 };
 
 Connections::Visit::Visit(Connections& connections, std::string_view peer,
@@ -330,8 +330,7 @@ void Connections::Reserve(Connection& connection) {
       if (!IsOverload(status) && connection.long_reads > 1) {
         status = Overloaded(
             "{} messages that are arriving together are above the limit that "
-            "the "
-            "tables leave for requests",
+            "the tables leave for requests",
             connection.long_reads);
       }
       caller = connection.memory_of;
@@ -341,7 +340,7 @@ void Connections::Reserve(Connection& connection) {
     Connection& loser =
         IsOverload(status) ? LargestRival(connection, caller) : connection;
     const MutexLock lock(loser.mutex);
-    // A message can be refused. Strangers' calls pass no admission, and if
+    // A message can be refused. Strangers' RPCs pass no admission, and if
     // their answers are not being taken, only closing the connection ends them.
     const auto strangers =
         std::ranges::count(loser.visits, Caller::kStranger, &Visit::caller_);

@@ -16,7 +16,8 @@
 
 namespace rowcall {
 
-// Who is calling, in the order in which they give way when room runs out.
+// Who is at the other end of a connection. When connections or memory run out,
+// the earlier kinds are refused first.
 enum class Caller : uint8_t {
   kStranger,  // Has no token, or only checks health.
   kClient,
@@ -26,7 +27,7 @@ enum class Caller : uint8_t {
 // Fewer bytes than this could be pings, and are no sign of progress.
 inline constexpr int64_t kHeadwayBytes = int64_t{64} << 10;
 
-// The connections to one port, and the memory that gRPC holds for them.
+// Limits the connections to one port, and the memory that gRPC holds for them.
 //
 // gRPC buffers a whole message, of any size, before it shows any of it. So this
 // class asks the kernel how many bytes each connection has brought, subtracts
@@ -34,7 +35,7 @@ inline constexpr int64_t kHeadwayBytes = int64_t{64} << 10;
 // the RPCs that are waiting. Where that fails, it refuses the messages that are
 // still arriving, or closes the connection.
 //
-// One thread calls its methods. Visits may be on any.
+// The Listener's thread calls its methods. Each RPC has a Visit, on any thread.
 class Connections {
   struct Connection;
 
@@ -43,13 +44,16 @@ class Connections {
     int64_t max_request_bytes = 0;
     int64_t max_bytes_in_flight = 0;
     bool tls = false;
-    // Bytes that make no headway for this long, either way, have stopped.
+    // A transfer in either direction has stalled if it moves fewer than
+    // kHeadwayBytes in this time.
     Clock::duration patience{};
     // The port's share of what the process allows for connections.
     double share = 1;
   };
 
-  // One RPC's use of its connection. For one thread at a time.
+  // Registers one RPC with its connection, for as long as the RPC lasts. The
+  // RPC calls StartReading() and FinishReading() around each read, and gives
+  // the read up if there is a refusal(). For one thread at a time.
   class Visit {
    public:
     // `peer` is as gRPC gives it. `wake` is called, on another thread, when
@@ -65,7 +69,8 @@ class Connections {
     // Why the message that is being read must be given up, if it must.
     absl::Status refusal() const;
 
-    // Whether the connection has lately moved such bytes, however slowly.
+    // Whether the connection is still making progress in that direction,
+    // however slowly.
     bool IsSendingRequests(Clock::time_point now) const;
     bool IsTakingReplies(Clock::time_point now) const;
 
@@ -120,7 +125,8 @@ class Connections {
   std::array<MemoryAccount, 3> accounts_;  // By Caller.
   Clock::time_point next_warning_;
 
-  // Only Visits take it to read, and only this class's thread to write.
+  // Visits lock this to read `by_peer_`. The Listener's thread is the only
+  // writer, so it locks only to write.
   std::shared_mutex mutex_;
   absl::flat_hash_map<std::string, std::shared_ptr<Connection>> by_peer_;
 };

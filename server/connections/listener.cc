@@ -75,7 +75,7 @@ bool Listener::Accept(int listening) {
   if (socket.get() < 0) return errno == EAGAIN || errno == ECONNABORTED;
   const int on = 1;
   setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  // Cancelling a call cannot end a write that is stuck on a full socket; only
+  // Cancelling an RPC cannot end a write that is stuck on a full socket; only
   // closing the connection frees its bytes.
   const auto timeout =
       static_cast<int>(absl::ToInt64Milliseconds(options_.write_timeout));

@@ -11,9 +11,10 @@
 
 namespace rowcall {
 
-// The thread that accepts a port's connections and keeps inspecting them.
-// gRPC's own listener has no limit on connections, and stops for good once it
-// has run out of file descriptors.
+// A thread that accepts a port's connections, hands them to gRPC and calls
+// Connections::Inspect() at intervals. It replaces gRPC's own listener, which
+// has no limit on connections and stops for good once it has run out of file
+// descriptors.
 class Listener {
  public:
   struct Options {

@@ -40,8 +40,9 @@ struct ListeningSockets {
 // both families. The error gives the system's reason.
 absl::StatusOr<ListeningSockets> Listen(const std::string& address);
 
-// A connected socket that gRPC owns and may close at any time, after which its
-// number may name something else. Each method first checks that it does not.
+// Reads the byte counts of a socket that gRPC owns, and can shut it down. gRPC
+// may close the socket at any time, and its descriptor may then be reused, so
+// each method checks that the descriptor still has the same peer.
 class WatchedSocket {
  public:
   // Empty if it is no longer connected.
@@ -72,7 +73,8 @@ class WatchedSocket {
   std::string peer_;
 };
 
-// The WatchedSocket::peer() that gRPC calls "ipv6:%5B::1%5D:80" or the like.
+// Converts gRPC's name for a peer, such as "ipv6:%5B::1%5D:80", to the form of
+// WatchedSocket::peer().
 std::string PeerFromUri(std::string_view uri);
 
 }  // namespace rowcall

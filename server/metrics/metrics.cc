@@ -54,7 +54,7 @@ class Labelled {
   std::map<Key, Instruments> sets_;
 };
 
-struct Calls {
+struct Outcomes {
   static constexpr int kCodes =
       static_cast<int>(absl::StatusCode::kUnauthenticated) + 1;
 
@@ -99,7 +99,7 @@ struct Api {
   using Table = std::pair<std::string, std::string>;  // The model comes first.
 
   std::string_view name;
-  Calls calls;
+  Outcomes outcomes;
   Labelled<Table, TableReads> tables;
 };
 
@@ -152,7 +152,7 @@ class LiveMetrics : public Metrics {
 
   void OnLookup(const Request& request, const absl::StatusOr<Reply>& reply,
                 nanoseconds latency) override {
-    public_.calls.Add(reply.status().code(), latency);
+    public_.outcomes.Add(reply.status().code(), latency);
     if (!reply.ok()) return;
     if (!reply->failed_shards.empty()) partial_replies_.Add();
 
@@ -172,7 +172,7 @@ class LiveMetrics : public Metrics {
   }
 
   void OnShardCall(absl::StatusCode code, nanoseconds latency) override {
-    shard_.calls.Add(code, latency);
+    shard_.outcomes.Add(code, latency);
   }
 
   void OnShardQuery(const ModelInfo& model, const TableInfo& table, int64_t ids,
@@ -204,7 +204,7 @@ class LiveMetrics : public Metrics {
   }
 
   void AddApi(Api& api, Scrape& scrape) {
-    api.calls.AddTo(scrape, api.name);
+    api.outcomes.AddTo(scrape, api.name);
 
     // The router is not called under the lock that its own callers take.
     std::vector<Api::Table> tables;

@@ -24,8 +24,9 @@ struct MetricSources {
   const std::atomic<bool>& ready;
 };
 
-// Counts a server's traffic for Prometheus. Labels come only from the models
-// being served, never from what a caller typed. Thread-safe.
+// Counts a server's traffic for Prometheus, by observing its services and its
+// router. Labels come only from the models being served, never from what a
+// caller typed. Thread-safe.
 class Metrics : public ServiceObserver, public RouterObserver {
  public:
   // Unless `enabled`, it counts and exports nothing.

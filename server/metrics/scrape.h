@@ -1,3 +1,6 @@
+// The instruments that count traffic, and the code that turns them into
+// Prometheus samples.
+
 #ifndef ROWCALL_SERVER_METRICS_SCRAPE_H_
 #define ROWCALL_SERVER_METRICS_SCRAPE_H_
 
@@ -16,6 +19,8 @@ namespace rowcall {
 // Lock-free, unlike prometheus-cpp's histogram, since every request thread
 // writes to the same few.
 
+// Counter and LatencyHistogram take no lock, unlike prometheus-cpp's histogram,
+// because every request thread writes to the same few.
 class Counter {
  public:
   void Add(int64_t n = 1) { value_.fetch_add(n, std::memory_order_relaxed); }
@@ -44,7 +49,8 @@ struct LatencyHistogram {
   Counter total_micros;
 };
 
-// Gathers the samples of one scrape into their families.
+// Builds the response to one Prometheus scrape. Add() samples in any order, and
+// Finish() returns them grouped by name.
 class Scrape {
  public:
   using Labels = std::vector<prometheus::ClientMetric::Label>;

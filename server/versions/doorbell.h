@@ -9,7 +9,9 @@
 
 namespace rowcall {
 
-// Wakes one waiting thread. A ring while it is busy ends its next wait.
+// Lets any thread wake one thread that sleeps between rounds of work. A ring
+// that comes while that thread is working is not lost: it ends the next Wait()
+// at once.
 class Doorbell {
  public:
   void Ring() {

@@ -9,9 +9,10 @@
 
 namespace rowcall {
 
-// A thread that uses a file system, and so may hang for good. If it does not
-// end soon after it is asked to, it is left behind: its function must therefore
-// own, or share, all that it touches.
+// A thread for work on a file system, which may hang for ever, as a network
+// mount can. So that the server can still stop, the destructor detaches the
+// thread if it has not ended a second after being asked to. Its function must
+// therefore own, or share, everything that it touches.
 class FileThread {
  public:
   // `work` takes a std::stop_token.
@@ -21,7 +22,7 @@ class FileThread {
     ended_ = ended.get_future();
     thread_ = std::jthread([work = std::move(work), ended = std::move(ended)](
                                const std::stop_token& stop) mutable {
-      Work(std::move(work))(stop);  // What it owns may hang as it goes, too.
+      Work(std::move(work))(stop);  // Destroying `work` may hang too.
       ended.set_value();
     });
   }

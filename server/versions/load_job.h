@@ -16,8 +16,9 @@
 
 namespace rowcall {
 
-// Loads one version on a thread of its own, having reserved its memory. Its
-// methods are for one thread.
+// Reserves memory for one version and loads it, on a thread of its own, so that
+// the VersionManager never waits for the file system. When the bell rings,
+// check IsDone() and then call TakeResult(). Not thread-safe.
 class LoadJob {
  public:
   struct Options {
@@ -31,8 +32,9 @@ class LoadJob {
 
   struct Result {
     policy::Outcome outcome;
-    LoadedVersion version;  // If it was loaded; its reservation then stands.
-    int64_t bytes = 0;      // That it was expected to add.
+    // Set if the load succeeded. Its memory then stays reserved.
+    LoadedVersion version;
+    int64_t bytes = 0;  // The memory that it was expected to add.
   };
 
   // Rings `bell` when done.
@@ -49,7 +51,8 @@ class LoadJob {
   FileThread thread_;
 };
 
-// A load below this size is over too soon to disturb lookups, or to be news.
+// A smaller load ends too soon to disturb lookups, so it keeps its priority and
+// is logged only for debugging.
 inline constexpr int64_t kLargeLoadBytes = int64_t{32} << 20;
 
 }  // namespace rowcall

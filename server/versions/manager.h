@@ -13,9 +13,11 @@
 
 namespace rowcall {
 
-// Keeps a catalog in step with a repository and with the cluster's other
-// servers. A repository that is missing, empty or unreadable is logged and
-// waited for. Thread-safe.
+// Keeps a server's Catalog in step with a repository and with the cluster's
+// other servers. It polls the repository, asks policy::Decide() which versions
+// to load, serve and free, and carries that out on threads of its own. If the
+// repository is missing, empty or unreadable, it logs that and waits.
+// Thread-safe.
 class VersionManager {
  public:
   // ClusterRouter's PeerReports() and HasTriedAllTargets().
@@ -24,14 +26,14 @@ class VersionManager {
     std::function<bool()> all_tried;
   };
 
-  // Does nothing until Start(). `catalog` must outlive the manager. It
-  // keeps `memory` told of what the tables take.
+  // Does nothing until Start(). `catalog` must outlive the manager. It reports
+  // the size of the tables to `memory`.
   static std::unique_ptr<VersionManager> Create(
       std::string directory, const Placement& placement,
       const VersionOptions& options, Catalog& catalog,
       std::shared_ptr<MemoryBudget> memory);
 
-  // Stops first.
+  // Calls Stop().
   virtual ~VersionManager() = default;
 
   // Returns at once. The catalog's report says when the server is ready.

@@ -41,7 +41,8 @@ struct ModelState {
   uint64_t loading = 0;
   Time loading_since;
   uint64_t dropped_at = 0;  // No lower version will be served again.
-  // With the time at which to free each that is neither served nor next.
+  // The versions in memory. Each that is neither `serving` nor `next` has the
+  // time at which to free it.
   std::map<uint64_t, std::optional<Time>> held;
   std::map<uint64_t, Failure> failures;
   std::optional<Time> ready_at;  // Set while `serving` is held.
@@ -66,7 +67,7 @@ struct Observation {
 struct Action {
   enum class Kind : uint8_t {
     kLoad,    // Start loading, and call RecordOutcome() at the end.
-    kCancel,  // Hurry that end along. It repeats until then.
+    kCancel,  // Stop that load. Repeated until the load has ended.
     kFree,
   };
 
@@ -81,6 +82,8 @@ struct Decision {
   Time wake_at = Time::max();  // When to decide again if nothing happens.
 };
 
+// A pure function. Call it again whenever the observation changes, and at
+// `wake_at`.
 Decision Decide(State state, const Observation& seen);
 
 // How a load ended.
@@ -99,7 +102,7 @@ struct Outcome {
 void RecordOutcome(const Outcome& outcome, Time now, Duration grace_period,
                    ModelState& model);
 
-// What to tell peers and routers, but for the tables.
+// The statuses to report to peers and routers, without their tables.
 std::vector<ModelStatus> Describe(const State& state);
 
 }  // namespace rowcall::policy

@@ -15,15 +15,17 @@
 
 namespace rowcall {
 
-// What is known of a repository. What cannot be read stays as it was.
+// The models and versions of a repository. Anything that a poll fails to read
+// keeps its previous value.
 struct Listing {
   std::string repository_id;  // The first that was read; empty until then.
   std::map<std::string, VersionList> models;
-  absl::Status problem;  // With the latest poll.
+  absl::Status problem;  // Why the latest poll failed, if it did.
 };
 
-// Lists a repository again and again on a thread of its own. Its methods never
-// wait for the file system, and are for one thread.
+// Lists a repository at intervals on a thread of its own, so that a file system
+// that hangs cannot stall the VersionManager. Its methods never wait for the
+// file system. Not thread-safe.
 class Poller {
  public:
   // Rings `bell` when the listing changes.

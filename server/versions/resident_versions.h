@@ -16,11 +16,15 @@
 
 namespace rowcall {
 
-// The versions in a server's memory, and the account of that memory.
-// Thread-safe, and quick but for Tidy().
+// Owns the versions that a server has in memory, and keeps them within its
+// memory limit. A load calls Reserve() before it allocates, and Add() or
+// CancelReservation() when it ends. Remove() retires a version, and a
+// background thread calls Tidy() to free it once no lookup reads it.
+// Thread-safe. Only Tidy() is slow.
 class ResidentVersions {
  public:
-  // The limit is in bytes; 0 for none. `budget` is kept told of their memory.
+  // The limit is in bytes; 0 for none. The memory in use is reported to
+  // `budget`.
   ResidentVersions(int64_t memory_limit, std::shared_ptr<MemoryBudget> budget)
       : memory_limit_(memory_limit), budget_(std::move(budget)) {}
 
@@ -45,8 +49,9 @@ class ResidentVersions {
   };
 
   // Frees the removed snapshots that nobody reads, so that no request thread
-  // has to; then absorbs the deltas that they held up, and replaces snapshots
-  // with their settled equals. For one thread at a time.
+  // has to; then absorbs the deltas that were waiting for those snapshots to
+  // go, and replaces each table with the result of its Settle(). For one thread
+  // at a time.
   Tidied Tidy();
 
  private:

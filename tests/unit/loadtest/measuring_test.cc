@@ -38,7 +38,7 @@ TEST(Histogram, NeverUnderstatesAndOverstatesByUnderOnePercent) {
   }
 }
 
-TEST(Histogram, FindsTheTailOfMergedParts) {
+TEST(Histogram, FindsTheTailOfMergedHistograms) {
   Histogram fast;
   Histogram slow;
   EXPECT_EQ(fast.Percentile(99), 0);
@@ -59,11 +59,11 @@ TEST(Units, RoundUpIntoTheNextUnit) {
   EXPECT_EQ(FormatLatency(3e6), "3 s");
 }
 
-// Gives each call the answer that `script` has for its number.
+// Gives each lookup the answer that `script` has for its number.
 class ScriptedClient : public Client {
  public:
   absl::StatusOr<Reply> Lookup(const Request&) override {
-    return script(calls++);
+    return script(lookups++);
   }
   void LookupAsync(Request request, Callback done) override {
     done(Lookup(request));
@@ -71,15 +71,15 @@ class ScriptedClient : public Client {
   absl::StatusOr<Description> Describe() override { return Description(); }
 
   std::function<absl::StatusOr<Reply>(int)> script;
-  std::atomic<int> calls = 0;
+  std::atomic<int> lookups = 0;
 };
 
 class DriverTest : public testing::Test {
  protected:
-  // Runs until 200 calls have been made, however long that takes.
+  // Runs until 200 lookups have been made, however long that takes.
   Measurement Run(Load load) {
     load.duration = hours(1);
-    driver_.interrupted = [this] { return client_.calls >= 200; };
+    driver_.interrupted = [this] { return client_.lookups >= 200; };
     return driver_.Run(load);
   }
 
@@ -92,18 +92,18 @@ class DriverTest : public testing::Test {
 };
 
 TEST_F(DriverTest, AccountsForEveryRequestUnderEitherLoad) {
-  client_.script = [](int call) -> absl::StatusOr<Reply> {
-    if (call == 3 || call == 4) return Unavailable("shard 1 is down");
-    return Reply{.version = 1, .failed_shards = std::vector<int>(call == 9)};
+  client_.script = [](int lookup) -> absl::StatusOr<Reply> {
+    if (lookup == 3 || lookup == 4) return Unavailable("shard 1 is down");
+    return Reply{.version = 1, .failed_shards = std::vector<int>(lookup == 9)};
   };
   driver_.verify = [](const Request& request, const Reply& reply) {
     EXPECT_EQ(request.queries[0].ids.size(), 8);
     return reply.failed_shards.empty() ? absl::OkStatus() : DataLoss("bad row");
   };
   for (const Load& load : {Load{.concurrency = 3}, Load{.rate = 5000}}) {
-    client_.calls = 0;
+    client_.lookups = 0;
     const Measurement run = Run(load);
-    EXPECT_EQ(run.requests, client_.calls);
+    EXPECT_EQ(run.requests, client_.lookups);
     EXPECT_EQ(run.errors, 2);
     EXPECT_EQ(run.errors_by_code.at("UNAVAILABLE").message, "shard 1 is down");
     EXPECT_EQ(run.rows, 8 * (run.requests - 2));
@@ -114,10 +114,10 @@ TEST_F(DriverTest, AccountsForEveryRequestUnderEitherLoad) {
 }
 
 TEST_F(DriverTest, ChargesAStallToTheRequestsThatItHoldsUp) {
-  // Every call that is made in the first 150 ms waits until then.
+  // Every lookup that is made in the first 150 ms waits until then.
   std::atomic<bool> open = false;
-  client_.script = [&](int call) {
-    if (call == 0) {
+  client_.script = [&](int lookup) {
+    if (lookup == 0) {
       std::this_thread::sleep_for(milliseconds(150));
       open = true;
       open.notify_all();
@@ -132,8 +132,8 @@ TEST_F(DriverTest, ChargesAStallToTheRequestsThatItHoldsUp) {
 }
 
 TEST_F(DriverTest, NoticesAVersionThatFalls) {
-  client_.script = [](int call) {
-    return Reply{.version = call == 50 ? 4U : 5U};
+  client_.script = [](int lookup) {
+    return Reply{.version = lookup == 50 ? 4U : 5U};
   };
   const Measurement run = Run({});
   EXPECT_EQ(run.versions_fell, 1);
