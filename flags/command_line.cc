@@ -9,7 +9,6 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "flags/program.h"
-#include "flags/split.h"
 
 namespace rowcall::flags {
 namespace {
@@ -84,7 +83,8 @@ void CommandLine::TakeEnvironment() {
     std::ranges::replace(variable, '-', '_');
     const char* text = std::getenv(variable.c_str());
     if (text == nullptr) continue;
-    for (const auto piece : Split(text, flag.value_.repeatable ? ";\n" : "")) {
+    for (const auto piece :
+         SplitText(text, flag.value_.repeatable ? ";\n" : "")) {
       flag.texts_.emplace_back(piece);
     }
     flag.origin_ = variable;

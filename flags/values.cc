@@ -7,7 +7,6 @@
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "flags/split.h"
 #include "net/transport/address.h"
 
 namespace rowcall::flags {
@@ -113,7 +112,7 @@ Value Address(std::string* target) {
 Value Addresses(std::vector<std::string>* target) {
   return {[target, first = true](std::string_view text) mutable {
             if (std::exchange(first, false)) target->clear();
-            for (const std::string_view address : Split(text, ",")) {
+            for (const std::string_view address : SplitText(text, ",")) {
               RETURN_IF_ERROR(ParseAddress(address).status());
               target->emplace_back(address);
             }

@@ -9,12 +9,11 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "client/loadtest/text_file.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/formats/text/lines.h"
+#include "core/formats/text/text_file.h"
 #include "core/tensor/mapped_file.h"
-#include "flags/split.h"
 #include "flags/table_flags.h"
 #include "nlohmann/json.hpp"
 
@@ -35,7 +34,7 @@ std::optional<int64_t> ParseId(Text text) {
 
 // "1,234" or "12 345 678": one number to a spreadsheet, and a list to others.
 bool LooksGrouped(Text cell) {
-  const std::vector<Text> groups = flags::Split(cell, ", '");
+  const std::vector<Text> groups = SplitText(cell, ", '");
   return groups.size() > 1 && groups[0].size() <= 3 &&
          cell.size() == groups[0].size() + 4 * (groups.size() - 1) &&
          std::all_of(groups.begin() + 1, groups.end(),
@@ -112,7 +111,7 @@ class LogReader {
         extension == ".safetensors") {
       RETURN_IF_ERROR(ReadArray(column_.empty() ? path : path + ':' + column_));
     } else {
-      ASSIGN_OR_RETURN(const Tensor text, ReadText(path));
+      ASSIGN_OR_RETURN(const Tensor text, ReadTextFile(path));
       const absl::Status status = ReadAnyText(Lines(text));
       RETURN_IF_ERROR(CheckUnchanged(text));
       RETURN_IF_ERROR(status);
@@ -142,7 +141,7 @@ class LogReader {
   }
 
   absl::Status AddIntegers(Text list) {
-    for (const Text id : flags::Split(list, kAroundIds)) {
+    for (const Text id : SplitText(list, kAroundIds)) {
       RETURN_IF_ERROR(Add(id));
     }
     return absl::OkStatus();
@@ -242,13 +241,13 @@ class LogReader {
   absl::Status ReadIdLists(Lines lines) {
     for (bool first = true; const auto line = lines.NextFilled();) {
       if (Trim(*line).starts_with('#')) continue;
-      const std::vector<Text> words = flags::Split(*line, kAroundIds);
+      const std::vector<Text> words = SplitText(*line, kAroundIds);
       const auto has_digit_first = [](Text word) {
         return word.find_first_of("-0123456789") == 0;
       };
       if (std::exchange(first, false) && !words.empty() &&
           std::ranges::none_of(words, has_digit_first)) {
-        if (flags::Split(*line, ",;|\t").size() == 1) continue;  // A heading.
+        if (SplitText(*line, ",;|\t").size() == 1) continue;  // A heading.
         return InvalidArgument(
             "it has the columns {}; name the one with the ids, as FILE:COLUMN",
             Quote(*line));

@@ -8,12 +8,12 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "client/loadtest/text_file.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/formats/json_limits.h"
 #include "core/formats/synthetic.h"
 #include "core/formats/text/lines.h"
+#include "core/formats/text/text_file.h"
 #include "nlohmann/json.hpp"
 
 namespace rowcall::loadtest {
@@ -132,7 +132,7 @@ absl::StatusOr<Workload> ReadWorkload(const std::string& name) {
                     names);
   }
 
-  ASSIGN_OR_RETURN(const Tensor text, ReadText(name));
+  ASSIGN_OR_RETURN(const Tensor text, ReadTextFile(name));
   absl::StatusOr<Workload> workload = ParseWorkload(Lines(text).rest());
   RETURN_IF_ERROR(Annotate(workload.status(), "workload " + Quote(name)));
   const fs::path path = name;

@@ -3,7 +3,6 @@
 #ifndef ROWCALL_CLIENT_ROUTER_CLUSTER_VIEW_H_
 #define ROWCALL_CLIENT_ROUTER_CLUSTER_VIEW_H_
 
-#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>

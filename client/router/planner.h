@@ -2,7 +2,6 @@
 #define ROWCALL_CLIENT_ROUTER_PLANNER_H_
 
 #include <atomic>
-#include <cstdint>
 
 #include "absl/status/status.h"
 #include "client/router/cluster_view.h"

@@ -3,7 +3,6 @@
 #ifndef ROWCALL_CORE_BASE_STATUS_H_
 #define ROWCALL_CORE_BASE_STATUS_H_
 
-#include <string>
 #include <string_view>
 #include <utility>
 

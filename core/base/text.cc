@@ -87,6 +87,18 @@ std::string_view Trim(std::string_view text) {
   return {trimmed.data(), trimmed.size()};
 }
 
+std::vector<std::string_view> SplitText(std::string_view text,
+                                        std::string_view separators) {
+  std::vector<std::string_view> pieces;
+  while (!text.empty()) {
+    const std::string_view piece =
+        text.substr(0, text.find_first_of(separators));
+    if (!Trim(piece).empty()) pieces.push_back(Trim(piece));
+    text.remove_prefix(std::min(piece.size() + 1, text.size()));
+  }
+  return pieces;
+}
+
 std::string FormatShape(std::span<const int64_t> shape) {
   return fmt::format("[{}]", fmt::join(shape, ", "));
 }

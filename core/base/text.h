@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "fmt/core.h"
@@ -31,6 +32,10 @@ bool IsName(std::string_view name, size_t longest = kLongestName);
 
 // `text` without the ASCII white space around it.
 std::string_view Trim(std::string_view text);
+
+// The trimmed pieces between any of `separators`, except for empty ones.
+std::vector<std::string_view> SplitText(std::string_view text,
+                                        std::string_view separators);
 
 // "[3, 2, 1]".
 std::string FormatShape(std::span<const int64_t> shape);

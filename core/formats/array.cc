@@ -43,18 +43,16 @@ absl::StatusOr<Keys> WidenIntegers(const Tensor& list, bool is_unsigned) {
     return Keys{.type = KeyType::kInteger, .numbers = list};
   }
   const size_t spare_bits = 64 - 8 * size;
-  Spill numbers;
+  KeyCollector keys(KeyType::kInteger);
   for (int64_t i = 0; i < list.shape()[0]; ++i) {
     uint64_t bits = 0;
     std::memcpy(&bits, list.data() + i * list.strides()[0], size);
-    RETURN_IF_ERROR(numbers.AppendInteger(
+    RETURN_IF_ERROR(keys.Add(
         is_unsigned ? static_cast<int64_t>(bits)
                     : static_cast<int64_t>(bits << spare_bits) >> spare_bits));
   }
   Evict(list);
-  Keys keys = {.type = KeyType::kInteger};
-  ASSIGN_OR_RETURN(keys.numbers, numbers.Finish(DType::kInt64, list.shape()));
-  return keys;
+  return keys.Finish();
 }
 
 // False if `point` is not a code point.

@@ -7,7 +7,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/formats/reader.h"
-#include "core/formats/text/key_list.h"
+#include "core/formats/spill.h"
 #include "core/partition/partition.h"
 #include "core/tensor/mapped_file.h"
 
@@ -26,7 +26,7 @@ absl::StatusOr<Keys> MergeKeys(const std::vector<Array>& parts,
   const bool strings = std::ranges::any_of(parts, [](const Array& part) {
     return part.keys.type == KeyType::kString;
   });
-  KeyList merged(strings ? KeyType::kString : KeyType::kInteger);
+  KeyCollector merged(strings ? KeyType::kString : KeyType::kInteger);
   const Partition partition(strategy, static_cast<int>(parts.size()), rows);
   for (int64_t row = 0; row < rows; ++row) {
     const auto [part, index] = partition.Locate(row);
@@ -71,8 +71,8 @@ absl::StatusOr<TableData> Join(const std::vector<Array>& parts,
 
 absl::StatusOr<TableData> ReadTable(const std::string& name,
                                     const TableSource& source) {
-  const std::string table =
-      "table " + Quote(name);  // Inspect() says it itself.
+  // For errors other than Inspect()'s, which name the table already.
+  const std::string table = "table " + Quote(name);
   const ReadOptions options = {.table = name,
                                .text = source.text,
                                .separate_keys = source.keys.has_value()};

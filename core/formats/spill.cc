@@ -79,4 +79,23 @@ absl::StatusOr<Tensor> Spill::Finish(DType dtype, const Dims& shape) {
   return file.AsStrided(dtype, shape, RowMajorStrides(SizeOf(dtype), shape), 0);
 }
 
+absl::Status KeyCollector::Add(std::string_view key) {
+  RETURN_IF_ERROR(text_.Append(key));
+  return Add(text_.size());
+}
+
+absl::Status KeyCollector::AddFrom(const Keys& keys, int64_t i) {
+  if (keys.type == KeyType::kString) return Add(keys.StringAt(i));
+  return type_ == KeyType::kString ? Add(std::to_string(keys.IntegerAt(i)))
+                                   : Add(keys.IntegerAt(i));
+}
+
+absl::StatusOr<Keys> KeyCollector::Finish() {
+  Keys keys = {.type = type_};
+  ASSIGN_OR_RETURN(keys.numbers,
+                   numbers_.Finish(DType::kInt64, {numbers_.size() / 8}));
+  ASSIGN_OR_RETURN(keys.text, text_.Finish(DType::kUInt8, {text_.size()}));
+  return keys;
+}
+
 }  // namespace rowcall

@@ -1,13 +1,13 @@
 #ifndef ROWCALL_CORE_FORMATS_SPILL_H_
 #define ROWCALL_CORE_FORMATS_SPILL_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "core/table/table_data.h"
 #include "rowcall/tensor.h"
 
 namespace rowcall {
@@ -31,10 +31,6 @@ class Spill {
         {reinterpret_cast<const char*>(values.data()), values.size_bytes()});
   }
 
-  absl::Status AppendInteger(int64_t value) {
-    return AppendValues<int64_t>({&value, 1});
-  }
-
   // The bytes appended so far.
   int64_t size() const { return written_ + std::ssize(buffer_); }
 
@@ -48,6 +44,28 @@ class Spill {
   std::string directory_;
   int file_ = -1;
   int64_t written_ = 0;
+};
+
+// Builds Keys of one type in Spills, for lists that may be too long for memory.
+// Add() each, and then Finish().
+class KeyCollector {
+ public:
+  explicit KeyCollector(KeyType type) : type_(type) {}
+
+  absl::Status Add(int64_t key) {
+    return numbers_.AppendValues<int64_t>({&key, 1});
+  }
+  absl::Status Add(std::string_view key);
+  // Adds key `i` of another list. Among strings, an integer is its decimal.
+  absl::Status AddFrom(const Keys& keys, int64_t i);
+
+  // Call it once, and last.
+  absl::StatusOr<Keys> Finish();
+
+ private:
+  KeyType type_;
+  Spill numbers_;
+  Spill text_;
 };
 
 }  // namespace rowcall

@@ -8,6 +8,7 @@
 #include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/formats/spill.h"
 #include "core/repository/part_writer.h"
 #include "core/tensor/mapped_file.h"
 
@@ -39,23 +40,6 @@ int64_t RemoveFound(std::span<const uint64_t> stored,
 
 }  // namespace
 
-absl::Status KeyCollector::Add(int64_t key) {
-  return numbers_.AppendValues<int64_t>({&key, 1});
-}
-
-absl::Status KeyCollector::Add(std::string_view key) {
-  RETURN_IF_ERROR(text_.Append(key));
-  return Add(text_.size());
-}
-
-absl::StatusOr<Keys> KeyCollector::Finish() {
-  Keys keys = {.type = type_};
-  ASSIGN_OR_RETURN(keys.numbers,
-                   numbers_.Finish(DType::kInt64, {numbers_.size() / 8}));
-  ASSIGN_OR_RETURN(keys.text, text_.Finish(DType::kUInt8, {text_.size()}));
-  return keys;
-}
-
 absl::StatusOr<Keys> ConvertKeys(const Keys& keys, const TableInfo& table) {
   const bool to_text = table.key_type == KeyType::kString;
   const KeyType type = to_text ? KeyType::kString : KeyType::kInteger;
@@ -70,7 +54,7 @@ absl::StatusOr<Keys> ConvertKeys(const Keys& keys, const TableInfo& table) {
           Advise(&Wording::as_strings, table.name));
     }
     if (to_text) {
-      RETURN_IF_ERROR(list.Add(std::to_string(keys.IntegerAt(i))));
+      RETURN_IF_ERROR(list.AddFrom(keys, i));
     } else if (const auto number = ParseIntegerKey(keys.StringAt(i))) {
       RETURN_IF_ERROR(list.Add(*number));
     } else {
@@ -87,9 +71,7 @@ absl::StatusOr<Keys> DistinctKeys(const Keys& keys) {
   KeySet seen;
   for (int64_t i = 0; i < keys.size(); ++i) {
     if (!seen.insert(BytesAt(keys, i)).second) continue;
-    RETURN_IF_ERROR(keys.type == KeyType::kString
-                        ? list.Add(keys.StringAt(i))
-                        : list.Add(keys.IntegerAt(i)));
+    RETURN_IF_ERROR(list.AddFrom(keys, i));
   }
   return list.Finish();
 }

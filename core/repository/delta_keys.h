@@ -4,32 +4,13 @@
 #define ROWCALL_CORE_REPOSITORY_DELTA_KEYS_H_
 
 #include <cstdint>
-#include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "core/formats/spill.h"
 #include "core/repository/model_folder.h"
 #include "core/table/table_data.h"
 
 namespace rowcall {
-
-// Collects keys of one type, in a temporary file if there are many.
-class KeyCollector {
- public:
-  explicit KeyCollector(KeyType type) : type_(type) {}
-
-  absl::Status Add(int64_t key);
-  absl::Status Add(std::string_view key);
-
-  // Call once, and last.
-  absl::StatusOr<Keys> Finish();
-
- private:
-  KeyType type_;
-  Spill numbers_;
-  Spill text_;
-};
 
 // Converts keys to the type that `table` uses, which is integers for a dense
 // table. An integer and its decimal string convert to each other.

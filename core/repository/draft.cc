@@ -2,7 +2,6 @@
 
 #include <cstdio>
 #include <random>
-#include <utility>
 
 #include "absl/time/clock.h"
 #include "core/base/status.h"

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "core/base/status.h"
-#include "core/base/text.h"
 #include "core/repository/model_folder.h"
 #include "core/repository/part_reader.h"
 #include "core/storage/table_info.h"

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <iostream>
-#include <numeric>
 #include <span>
 #include <vector>
 

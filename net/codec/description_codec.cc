@@ -1,7 +1,6 @@
 #include "net/codec/description_codec.h"
 
 #include <memory>
-#include <string>
 #include <utility>
 
 #include "core/base/status.h"

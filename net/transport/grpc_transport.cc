@@ -1,7 +1,6 @@
 #include "net/transport/grpc_transport.h"
 
 #include <list>
-#include <string>
 #include <utility>
 
 #include "core/base/reason.h"

@@ -7,9 +7,7 @@
 #include <memory>
 #include <stop_token>
 
-#include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "core/base/clock.h"
 #include "core/base/worker_pool.h"
 #include "net/codec/message.h"
 #include "server/services/context.h"

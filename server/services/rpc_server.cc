@@ -1,7 +1,6 @@
 #include "server/services/rpc_server.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 #include <list>
 #include <optional>

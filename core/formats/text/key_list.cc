@@ -34,12 +34,12 @@ absl::Status KeyList::Add(std::string_view key, int64_t line) {
     const std::optional<int64_t> integer =
         ParseIntegerKey(type_ ? Trim(key) : key);
     if (type_ == KeyType::kInteger) {
-      if (integer) return integers_.AppendInteger(*integer);
+      if (integer) return integers_.Add(*integer);
       return InvalidArgument("line {}: the key {} is not a 64-bit integer",
                              line, Quote(key));
     }
     all_integers_ = integer && !HasLeadingZero(key);
-    if (all_integers_) RETURN_IF_ERROR(integers_.AppendInteger(*integer));
+    if (all_integers_) RETURN_IF_ERROR(integers_.Add(*integer));
   }
   if (!IsInteger(key)) {
     all_numbers_ = all_numbers_ && LooksNumeric(key);
@@ -48,8 +48,7 @@ absl::Status KeyList::Add(std::string_view key, int64_t line) {
       first_odd_key_ = key;
     }
   }
-  RETURN_IF_ERROR(text_.Append(key));
-  return ends_.AppendInteger(text_.size());
+  return strings_.Add(key);
 }
 
 absl::Status KeyList::CheckNotMangled(const ReadOptions& options) const {
@@ -74,15 +73,8 @@ absl::Status KeyList::CheckNotMangled(const ReadOptions& options) const {
 }
 
 absl::StatusOr<Keys> KeyList::Finish() {
-  Keys keys = {.type = type_.value_or(all_integers_ ? KeyType::kInteger
-                                                    : KeyType::kString)};
-  if (keys.type == KeyType::kInteger) {
-    ASSIGN_OR_RETURN(keys.numbers, integers_.Finish(DType::kInt64, {size_}));
-    return keys;
-  }
-  ASSIGN_OR_RETURN(keys.numbers, ends_.Finish(DType::kInt64, {size_}));
-  ASSIGN_OR_RETURN(keys.text, text_.Finish(DType::kUInt8, {text_.size()}));
-  return keys;
+  const bool integers = all_integers_ && type_ != KeyType::kString;
+  return (integers ? integers_ : strings_).Finish();
 }
 
 }  // namespace rowcall

@@ -24,13 +24,6 @@ class KeyList {
   // `line` is where the key stands in its file, for messages.
   absl::Status Add(std::string_view key, int64_t line);
 
-  // Adds key `i` of another list, of either type.
-  absl::Status AddFrom(const Keys& keys, int64_t i) {
-    return keys.type == KeyType::kString
-               ? Add(keys.StringAt(i), size_ + 1)
-               : Add(std::to_string(keys.IntegerAt(i)), size_ + 1);
-  }
-
   // Fails if the keys look like ids that were damaged on the way: all numbers,
   // but some written as "12.0", "1.2E+17", " 12" or "". Warns of a lone
   // word among integers, such as "Total".
@@ -47,9 +40,8 @@ class KeyList {
   int64_t odd_keys_ = 0;  // Those that are not just digits.
   int64_t first_odd_line_ = 0;
   std::string first_odd_key_;
-  Spill integers_;
-  Spill ends_;
-  Spill text_;
+  KeyCollector integers_{KeyType::kInteger};
+  KeyCollector strings_{KeyType::kString};
 };
 
 }  // namespace rowcall

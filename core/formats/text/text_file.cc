@@ -9,6 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/base/status.h"
+#include "core/formats/gzip.h"
 #include "core/formats/spill.h"
 #include "core/formats/text/csv.h"
 #include "core/formats/text/csv_sample.h"
@@ -59,6 +60,12 @@ absl::StatusOr<Tensor> DecodeText(const Tensor& file) {
     return ToUtf8(file, "UTF-16");
   }
   return file;
+}
+
+absl::StatusOr<Tensor> ReadTextFile(const std::string& path) {
+  ASSIGN_OR_RETURN(const Tensor file, Tensor::MapFile(path));
+  ASSIGN_OR_RETURN(const Tensor plain, Gunzip(file));
+  return DecodeText(plain);
 }
 
 absl::StatusOr<Array> ReadTextTable(const Tensor& file,

@@ -17,6 +17,9 @@ namespace rowcall {
 // into UTF-8. Without a mark the bytes stay as they are, valid UTF-8 or not.
 absl::StatusOr<Tensor> DecodeText(const Tensor& file);
 
+// A file's text, uncompressed and then decoded as above.
+absl::StatusOr<Tensor> ReadTextFile(const std::string& path);
+
 // Reads word vectors or delimited text, whichever `file` turns out to be.
 absl::StatusOr<Array> ReadTextTable(const Tensor& file,
                                     const ReadOptions& options);

@@ -7,6 +7,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/base/status.h"
+#include "core/formats/spill.h"
 #include "core/repository/delta_keys.h"
 #include "core/repository/history.h"
 #include "flags/wording.h"

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "core/base/status.h"
+#include "core/formats/spill.h"
 #include "core/repository/delta_keys.h"
 #include "core/storage/table_info.h"
 
