@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "core/base/assert.h"
 #include "core/base/status.h"
 #include "tests/unit/tables.h"
 
@@ -245,6 +246,10 @@ Stream* FakeTransport::Open(const Endpoint& endpoint,
 }
 
 bool FakeTransport::Wait(Clock::duration patience) {
+  waits_now_ =
+      std::exchange(waited_, world_.now()) == world_.now() ? waits_now_ + 1 : 0;
+  // A lane that spins would stop the clock, and the test would never end.
+  ROWCALL_ASSERT(waits_now_ < 100'000);
   patience_ = patience;
   const Clock::time_point end = world_.now() + patience;
   while (blocking_ && events_.empty() && world_.Step(end)) {

@@ -103,6 +103,8 @@ class FakeTransport final : public Transport {
   std::deque<std::function<void()>> events_;
   std::function<void()> poll_;
   Clock::duration patience_{};
+  Clock::time_point waited_;
+  int waits_now_ = 0;    // Since time last moved.
   uint64_t alarms_ = 0;  // Only the last one counts.
   bool blocking_ = false;
 };

@@ -2,11 +2,15 @@
 // fake network and clock. A seed fixes the whole run, so a failure repeats.
 // --gtest_random_seed=N starts from another seed.
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <csignal>
 #include <deque>
 #include <map>
 #include <numeric>
 #include <stop_token>
+#include <tuple>
 
 #include "client/router/lane.h"
 #include "core/base/reason.h"
@@ -310,12 +314,21 @@ class Run final : private RouterObserver {
   bool calm_ = false;
 };
 
+std::string last_words;
+
+// A broken invariant aborts, and GoogleTest would not say which seed broke it.
+void SayLastWords(int /*signal*/) {
+  std::ignore = write(STDERR_FILENO, last_words.data(), last_words.size());
+}
+
 Tally PlaySeeds(Weather weather, int seeds) {
+  std::signal(SIGABRT, SayLastWords);
   Tally tally;
   const int first = GTEST_FLAG_GET(random_seed);
   for (int seed = first; seed < first + seeds && !testing::Test::HasFailure();
        ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
+    last_words = fmt::format("with seed {}\n", seed);
     Run(seed, weather, tally).Play();
   }
   return tally;
