@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs clang-tidy on what compiles the given files, or on all, skipping those that passed unchanged.
+"""Runs clang-tidy on what compiles the given files, or on all, unless it has passed unchanged.
 
 A file's verdict depends on its text, the project headers that it includes, the checks and the
 tool. A pass is remembered under a hash of all four.

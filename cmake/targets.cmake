@@ -85,6 +85,7 @@ function(rowcall_test folder)
   set_target_properties(${folder}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY
                                                   ${PROJECT_BINARY_DIR}/tests/bin)
   rowcall_warnings(${folder}_test)
+  add_dependencies(unit_tests ${folder}_test)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        PROPERTIES TIMEOUT 300)
 endfunction()

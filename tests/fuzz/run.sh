@@ -19,7 +19,7 @@ if ((${#targets[@]} == 0)); then
 fi
 
 build='build-fuzz'
-cmake -S . -B $build -G Ninja --log-level=WARNING -DROWCALL_FUZZ=ON \
+cmake -S . -B $build -G Ninja --log-level=WARNING -DROWCALL_FUZZ=ON -DROWCALL_WERROR=ON \
   -DROWCALL_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
   -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19
 cmake --build $build --target "${targets[@]}"

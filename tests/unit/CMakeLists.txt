@@ -1,3 +1,5 @@
+add_custom_target(unit_tests)
+
 rowcall_test(base rowcall_core)
 rowcall_test(flags rowcall_flags)
 rowcall_test(formats rowcall_flags PkgConfig::zip ZLIB::ZLIB)
