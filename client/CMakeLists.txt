@@ -19,4 +19,7 @@ rowcall_program(
   FOLDERS cli
   LIBRARIES rowcall_flags rowcall_grpc_client rowcall_standard_messages gRPC::grpc++
             nlohmann_json::nlohmann_json spdlog::spdlog)
+# Its heavy work is all in the libraries, and this saves a third of its compile time.
+target_compile_options(rowcall PRIVATE -Og)
+
 add_subdirectory(loadtest)

@@ -4,6 +4,11 @@
 
 namespace rowcall {
 
+absl::Status ErrorFactory::Make(fmt::string_view format,
+                                fmt::format_args args) const {
+  return {code, fmt::vformat(format, args)};
+}
+
 absl::Status Annotate(const absl::Status& status, std::string_view context) {
   if (status.ok()) return status;
   absl::Status annotated(status.code(),

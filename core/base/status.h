@@ -19,8 +19,12 @@ struct ErrorFactory {
   template <typename... Args>
   absl::Status operator()(fmt::format_string<Args...> format,
                           Args&&... args) const {
-    return {code, fmt::format(format, std::forward<Args>(args)...)};
+    return Make(format, fmt::make_format_args(args...));
   }
+
+  // Out of line and cold, so that the compiler spends little on error paths.
+  [[gnu::cold]] absl::Status Make(fmt::string_view format,
+                                  fmt::format_args args) const;
 };
 
 // NOLINTBEGIN(readability-identifier-naming): these are called as functions.
@@ -53,15 +57,15 @@ inline std::string_view Message(const absl::Status& status) {
 absl::Status Annotate(const absl::Status& status, std::string_view context);
 
 // "`context`: " and the text of `errno`, with the code that fits it.
-absl::Status ErrnoError(std::string_view context);
+[[gnu::cold]] absl::Status ErrnoError(std::string_view context);
 
 }  // namespace rowcall
 
-#define RETURN_IF_ERROR(expression)                         \
-  do {                                                      \
-    if (absl::Status error_ = (expression); !error_.ok()) { \
-      return error_;                                        \
-    }                                                       \
+#define RETURN_IF_ERROR(expression)                                      \
+  do {                                                                   \
+    if (absl::Status error_ = (expression); !error_.ok()) [[unlikely]] { \
+      return error_;                                                     \
+    }                                                                    \
   } while (false)
 
 #define ROWCALL_PASTE_TOKENS(a, b) a##b
@@ -71,7 +75,8 @@ absl::Status ErrnoError(std::string_view context);
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
 #define ROWCALL_ASSIGN_OR_RETURN(result, target, expression) \
   auto result = (expression);                                \
-  if (!result.ok()) return std::move(result).status();       \
+  if (!result.ok()) [[unlikely]]                             \
+    return std::move(result).status();                       \
   target = *std::move(result)
 // NOLINTEND(bugprone-macro-parentheses)
 
