@@ -1,26 +1,15 @@
 #include "flags/values.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "fmt/ranges.h"
 #include "net/transport/address.h"
 
 namespace rowcall::flags {
-namespace {
-
-std::optional<double> ParseDouble(std::string_view text) {
-  double number = 0;
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, number);
-  if (error != std::errc() || end != last) return std::nullopt;
-  return number;
-}
-
-}  // namespace
 
 Value Text(std::string* target) {
   return {[=](std::string_view text) {
@@ -59,7 +48,7 @@ Value Boolean(bool* target) {
 
 Value Number(double* target, double min, double max) {
   return {[=](std::string_view text) {
-            const std::optional<double> number = ParseDouble(text);
+            const std::optional<double> number = ParseAs<double>(text);
             if (!number || !(*number >= min && *number <= max)) {
               return InvalidArgument("{} is not a number from {} to {}",
                                      Quote(text), min, max);
@@ -142,11 +131,8 @@ absl::StatusOr<size_t> ParseChoice(std::string_view text,
                                    const std::vector<std::string_view>& names) {
   const auto found = std::ranges::find(names, text);
   if (found != names.end()) return static_cast<size_t>(found - names.begin());
-  std::string list;
-  for (const std::string_view name : names) {
-    list += fmt::format("{}{}", list.empty() ? "" : ", ", name);
-  }
-  return InvalidArgument("{} is not one of {}", Quote(text), list);
+  return InvalidArgument("{} is not one of {}", Quote(text),
+                         fmt::join(names, ", "));
 }
 
 }  // namespace internal

@@ -26,6 +26,7 @@
 namespace rowcall {
 namespace {
 
+// Writes each log entry as one line of text or JSON.
 class LineFormatter : public spdlog::formatter {
  public:
   explicit LineFormatter(LogFormat format) : format_(format) {}

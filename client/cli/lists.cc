@@ -1,7 +1,6 @@
 #include "client/cli/lists.h"
 
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <fstream>
 #include <optional>
@@ -169,10 +168,7 @@ absl::StatusOr<std::vector<float>> ToFloats(const List& list) {
 
 absl::StatusOr<double> ParseDouble(std::string_view text) {
   text = Trim(text);
-  double number = 0;
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, number);
-  if (error == std::errc() && end == last) return number;
+  if (const auto number = ParseAs<double>(text)) return *number;
   return InvalidArgument("{} is not a number", Quote(text));
 }
 

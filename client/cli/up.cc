@@ -1,6 +1,5 @@
 // rowcall up: a cluster of real server processes on this machine.
 
-#include <netdb.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -134,16 +133,8 @@ class PortClaims {
  private:
   absl::Status Listen(const HostPort& address) {
     const std::string context = "cannot listen on " + address.ToString();
-    const auto& [host, port] = address;
-    const addrinfo hints = {.ai_socktype = SOCK_STREAM};
-    addrinfo* found = nullptr;
-    if (const int error = getaddrinfo(
-            host.c_str(), std::to_string(port).c_str(), &hints, &found);
-        error != 0) {
-      return NotFound("{}: {}", context, gai_strerror(error));
-    }
-    const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(
-        found, freeaddrinfo);
+    ASSIGN_OR_RETURN(const auto found,
+                     Annotated(FindAddresses(address, NotFound.code), context));
     const int descriptor = socket(found->ai_family, SOCK_STREAM, 0);
     if (descriptor < 0) return ErrnoError(context);
     sockets_.push_back(descriptor);

@@ -29,7 +29,7 @@ Connection Connect(const Dialer& dialer, const std::string& target) {
 }
 
 // A thread with a queue and connections of its own.
-struct Lane {
+struct Poller {
   std::vector<Connection> connections;
   grpc::CompletionQueue queue;
   std::thread thread;
@@ -38,12 +38,12 @@ struct Lane {
 // Chooses the target for each attempt of one RPC. A channel that is backing off
 // fails without connecting, though its server may be back. So when every target
 // has failed, those are tried again on new connections.
-class Attempts {
+class Failover {
  public:
-  Attempts(const Dialer& dialer, Lane& lane, size_t first,
+  Failover(const Dialer& dialer, Poller& poller, size_t first,
            absl::Duration timeout, std::stop_token stop)
       : dialer_(dialer),
-        lane_(lane),
+        poller_(poller),
         first_(first),
         deadline_(absl::Now() + timeout),
         stop_(std::move(stop)) {}
@@ -55,7 +55,7 @@ class Attempts {
     context_->set_deadline(absl::ToChronoTime(deadline_));
     on_stop_.emplace(stop_, [this] { context_->TryCancel(); });
     dialer_.Authorize(*context_);
-    if (const size_t count = lane_.connections.size(); failures_ >= count) {
+    if (const size_t count = poller_.connections.size(); failures_ >= count) {
       fresh_ = Connect(dialer_, again_[failures_ - count]);
     } else if (connection().channel->GetState(false) ==
                GRPC_CHANNEL_TRANSIENT_FAILURE) {
@@ -104,21 +104,22 @@ class Attempts {
 
   grpc::ClientContext* context() { return &*context_; }
   v1::EmbeddingService::Stub& stub() const { return *connection().stub; }
-  grpc::CompletionQueue* queue() const { return &lane_.queue; }
+  grpc::CompletionQueue* queue() const { return &poller_.queue; }
   const absl::Status& status() const { return status_; }
 
  private:
   bool MoveOn() {
-    return ++failures_ < lane_.connections.size() + again_.size();
+    return ++failures_ < poller_.connections.size() + again_.size();
   }
 
   const Connection& connection() const {
     if (fresh_) return *fresh_;
-    return lane_.connections[(first_ + failures_) % lane_.connections.size()];
+    return poller_
+        .connections[(first_ + failures_) % poller_.connections.size()];
   }
 
   const Dialer& dialer_;
-  Lane& lane_;
+  Poller& poller_;
   const size_t first_;
   const absl::Time deadline_;
   const std::stop_token stop_;
@@ -133,7 +134,7 @@ class Attempts {
 };
 
 struct AsyncLookup {
-  Attempts attempts;
+  Failover failover;
   Request request;
   Client::Callback done;
   v1::LookupRequest message;
@@ -141,15 +142,16 @@ struct AsyncLookup {
   grpc::Status outcome;
 };
 
+// The GrpcClient. It deals RPCs to its pollers and targets in turn.
 class StubClient : public GrpcClient {
  public:
   StubClient(Dialer dialer, const Options& options)
       : dialer_(std::move(dialer)),
         describe_timeout_(options.describe_timeout),
-        lanes_(options.threads) {
-    for (Lane& lane : lanes_) {
+        pollers_(options.threads) {
+    for (Poller& poller : pollers_) {
       for (const std::string& target : options.targets) {
-        lane.connections.push_back(Connect(dialer_, target));
+        poller.connections.push_back(Connect(dialer_, target));
       }
     }
   }
@@ -159,9 +161,9 @@ class StubClient : public GrpcClient {
       const MutexLock lock(mutex_);
       while (running_ > 0) mutex_.Wait(idle_);
     }
-    for (Lane& lane : lanes_) {
-      lane.queue.Shutdown();
-      if (lane.thread.joinable()) lane.thread.join();
+    for (Poller& poller : pollers_) {
+      poller.queue.Shutdown();
+      if (poller.thread.joinable()) poller.thread.join();
     }
   }
 
@@ -169,12 +171,12 @@ class StubClient : public GrpcClient {
     v1::LookupRequest message;
     RETURN_IF_ERROR(EncodeLookup(request, message));
     v1::LookupResponse response;
-    Attempts attempts = NextAttempts(request.timeout, request.stop);
+    Failover failover = NextFailover(request.timeout, request.stop);
     do {
-      attempts.Begin();
-    } while (attempts.End(
-        attempts.stub().Lookup(attempts.context(), message, &response)));
-    RETURN_IF_ERROR(attempts.status());
+      failover.Begin();
+    } while (failover.End(
+        failover.stub().Lookup(failover.context(), message, &response)));
+    RETURN_IF_ERROR(failover.status());
     return DecodeLookup(request, response);
   }
 
@@ -184,14 +186,14 @@ class StubClient : public GrpcClient {
       // to wake them, so there is none until one is needed.
       const MutexLock lock(mutex_);
       ++running_;
-      for (Lane& lane : lanes_) {
-        if (lane.thread.joinable()) break;
-        lane.thread = std::thread([this, &lane] { Poll(lane.queue); });
+      for (Poller& poller : pollers_) {
+        if (poller.thread.joinable()) break;
+        poller.thread = std::thread([this, &poller] { Poll(poller.queue); });
       }
     }
-    // Attempts cannot be moved, which rules out make_unique().
+    // Failover cannot be moved, which rules out make_unique().
     std::unique_ptr<AsyncLookup> lookup(
-        new AsyncLookup{NextAttempts(request.timeout, request.stop),
+        new AsyncLookup{NextFailover(request.timeout, request.stop),
                         std::move(request), std::move(done)});
     if (auto status = EncodeLookup(lookup->request, lookup->message);
         !status.ok()) {
@@ -202,29 +204,29 @@ class StubClient : public GrpcClient {
 
   absl::StatusOr<Description> Describe() override {
     v1::DescribeResponse response;
-    Attempts attempts = NextAttempts(describe_timeout_, {});
+    Failover failover = NextFailover(describe_timeout_, {});
     do {
-      attempts.Begin();
-    } while (attempts.End(
-        attempts.stub().Describe(attempts.context(), {}, &response)));
-    RETURN_IF_ERROR(attempts.status());
+      failover.Begin();
+    } while (failover.End(
+        failover.stub().Describe(failover.context(), {}, &response)));
+    RETURN_IF_ERROR(failover.status());
     return codec::Decode(response);
   }
 
  private:
-  Attempts NextAttempts(absl::Duration timeout, std::stop_token stop) {
+  Failover NextFailover(absl::Duration timeout, std::stop_token stop) {
     const size_t turn = turn_.fetch_add(1, std::memory_order_relaxed);
-    return {dialer_, lanes_[turn % lanes_.size()], turn / lanes_.size(),
+    return {dialer_, pollers_[turn % pollers_.size()], turn / pollers_.size(),
             timeout, std::move(stop)};
   }
 
   void Send(std::unique_ptr<AsyncLookup> lookup) {
-    lookup->attempts.Begin();
+    lookup->failover.Begin();
     AsyncLookup* tag = lookup.release();  // Poll() takes it back.
-    Attempts& attempts = tag->attempts;
+    Failover& failover = tag->failover;
     // The reader lives in the gRPC call's arena, which the context keeps.
-    attempts.stub()
-        .AsyncLookup(attempts.context(), tag->message, attempts.queue())
+    failover.stub()
+        .AsyncLookup(failover.context(), tag->message, failover.queue())
         .release()
         ->Finish(&tag->response, &tag->outcome, tag);
   }
@@ -233,11 +235,11 @@ class StubClient : public GrpcClient {
     void* tag = nullptr;
     for (bool ok = false; queue.Next(&tag, &ok);) {
       std::unique_ptr<AsyncLookup> lookup(static_cast<AsyncLookup*>(tag));
-      if (lookup->attempts.End(lookup->outcome)) {
+      if (lookup->failover.End(lookup->outcome)) {
         Send(std::move(lookup));
         continue;
       }
-      const absl::Status& status = lookup->attempts.status();
+      const absl::Status& status = lookup->failover.status();
       auto reply = status.ok() ? DecodeLookup(lookup->request, lookup->response)
                                : status;
       Finish(std::move(lookup), std::move(reply));
@@ -254,7 +256,7 @@ class StubClient : public GrpcClient {
 
   const Dialer dialer_;
   const absl::Duration describe_timeout_;
-  std::deque<Lane> lanes_;
+  std::deque<Poller> pollers_;
   std::atomic<size_t> turn_ = 0;
 
   Mutex mutex_;

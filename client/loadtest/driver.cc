@@ -76,6 +76,8 @@ void RunClosedLoop(const Driver& driver, const Load& load) {
   for (std::jthread& caller : callers) caller.request_stop();
 }
 
+// Sends requests on a schedule, however long the replies take, so that a slow
+// server cannot lower the load that it is measured under.
 class FixedRate {
  public:
   FixedRate(const Driver& driver, double rate) : driver_(driver), rate_(rate) {}

@@ -52,6 +52,7 @@ class RowNumbers {
   Map<std::string_view> strings_;
 };
 
+// Rows read from the files that the servers were given.
 class FileTable : public ExpectedTable {
  public:
   FileTable(const TableInfo& info, TableData data)
@@ -76,6 +77,8 @@ class FileTable : public ExpectedTable {
   bool plain_;
 };
 
+// Rows of a generated table, computed again from its seed, so that checking
+// them needs no file.
 class SeededTable : public ExpectedTable {
  public:
   SeededTable(const TableInfo& info, const Keys& keys, Init init, uint64_t seed)
@@ -94,6 +97,7 @@ class SeededTable : public ExpectedTable {
   RowNumbers numbers_;
 };
 
+// Rows of a published version, loaded into this process.
 class LoadedTable : public ExpectedTable {
  public:
   LoadedTable(const TableInfo& info, std::shared_ptr<const TableShard> rows)
@@ -113,6 +117,7 @@ class LoadedTable : public ExpectedTable {
   size_t row_bytes_;
 };
 
+// For a source that has no versions.
 class FixedRows : public ExpectedRows {
  public:
   explicit FixedRows(ExpectedTables tables)
@@ -126,6 +131,8 @@ class FixedRows : public ExpectedRows {
   std::shared_ptr<const ExpectedTables> tables_;
 };
 
+// Loads each version of a repository when a reply first names it, so that a
+// test can run while the cluster changes versions.
 class PublishedRows : public ExpectedRows {
  public:
   explicit PublishedRows(ModelPath path) : path_(std::move(path)) {}

@@ -362,10 +362,8 @@ absl::StatusOr<IdLog> ReadIdLog(const std::string& location, KeyType key_type) {
       colon == std::string::npos ? "" : location.substr(colon + 1);
   std::error_code no_size;  // Reading the file will say why.
   const size_t size = std::filesystem::file_size(path, no_size);
-  absl::StatusOr<IdLog> log =
-      LogReader(key_type, column, no_size ? 0 : size).Read(path);
-  if (!log.ok()) return Annotate(log.status(), "id log " + Quote(path));
-  return log;
+  return Annotated(LogReader(key_type, column, no_size ? 0 : size).Read(path),
+                   "id log " + Quote(path));
 }
 
 }  // namespace rowcall::loadtest

@@ -39,6 +39,7 @@ flags::Value Rate(std::optional<double>* target) {
   }};
 }
 
+// Holds the flags' raw values until they can be checked against each other.
 class Parser {
  public:
   explicit Parser(CommandLine& line) : line_(line) {}

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <initializer_list>
 #include <limits>
 #include <utility>
@@ -22,9 +21,9 @@ constexpr double kNoLimit = std::numeric_limits<double>::infinity();
 
 template <typename T>
 bool Parse(Text text, T least, T most, T& value) {
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, value);
-  return error == std::errc() && end == last && value >= least && value <= most;
+  const std::optional<T> number = ParseAs<T>(text);
+  value = number.value_or(value);
+  return number >= least && number <= most;
 }
 
 absl::Status Expect(bool ok, Text text, Text wanted) {

@@ -70,7 +70,7 @@ int64_t Link::MostBytes(const ShardCall& work) {
 }
 
 absl::Status Link::Start(RemoteCall& call, Clock::time_point now) {
-  ROWCALL_ASSERT(!server_id_.empty() && call.AttemptOn(this) == nullptr);
+  ROWCALL_ASSERT(stream_ != nullptr && call.AttemptOn(this) == nullptr);
   constexpr size_t kCallFields = 64;
   const ModelInfo& model = *call.lookup->model;
   const size_t bytes = codec::EncodedSizeBound(call.work->queries) +
@@ -85,10 +85,11 @@ absl::Status Link::Start(RemoteCall& call, Clock::time_point now) {
   std::deque<uint64_t>& unsent = WindowOf(*call.work).unsent;
   if (const auto oldest =
           unsent.empty() ? running_.end() : running_.find(unsent.front());
-      oldest != running_.end()) {
-    RETURN_IF_ERROR(
-        CheckQueueWait(now - oldest->second->AttemptOn(this)->started,
-                       call.lookup->deadline - now));
+      oldest != running_.end() &&
+      !CheckQueueWait(now - oldest->second->AttemptOn(this)->started,
+                      call.lookup->deadline - now)
+           .ok()) {
+    return Overloaded("{} calls are waiting for it", unsent.size());
   }
   call.attempts.push_back({this, ++last_id_, now, bytes});
   running_.emplace(last_id_, &call);

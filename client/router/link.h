@@ -10,7 +10,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "client/router/cluster_view.h"
 #include "client/router/running_lookup.h"
 #include "core/base/clock.h"
 #include "core/lookup/plan.h"

@@ -1,12 +1,10 @@
 #include "client/router/resolver.h"
 
 #include <netdb.h>
-#include <sys/socket.h>
 
 #include <array>
 #include <chrono>
 #include <condition_variable>
-#include <memory>
 #include <mutex>
 #include <set>
 
@@ -20,23 +18,20 @@ constexpr std::chrono::seconds kInterval{1};
 
 absl::StatusOr<std::vector<Endpoint>> Resolve(const std::string& target,
                                               int flags) {
-  const auto [host, port] = *ParseAddress(target);
-  const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
-  addrinfo* list = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &list)) {
-    return Unavailable("cannot resolve {}: {}", Quote(host),
-                       gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(list,
-                                                                 freeaddrinfo);
+  const HostPort address = *ParseAddress(target, /*stray=*/"");
+  ASSIGN_OR_RETURN(const auto list,
+                   Annotated(FindAddresses(address, Unavailable.code, flags),
+                             "cannot resolve " + Quote(address.host)));
   std::vector<Endpoint> endpoints;
-  for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
+  for (const addrinfo* entry = list.get(); entry != nullptr;
+       entry = entry->ai_next) {
     std::array<char, NI_MAXHOST> numeric{};
     if (getnameinfo(entry->ai_addr, entry->ai_addrlen, numeric.data(),
                     numeric.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
       continue;
     }
-    endpoints.push_back({HostPort{numeric.data(), port}.ToString(), target});
+    endpoints.push_back(
+        {HostPort{numeric.data(), address.port}.ToString(), target});
   }
   return endpoints;
 }
@@ -64,7 +59,8 @@ void Follow(const std::stop_token& stop, const std::vector<std::string>& names,
 }  // namespace
 
 absl::Status CheckTarget(const std::string& target) {
-  if (ParseAddress(target).value_or(HostPort{}).port != 0)
+  // One odd host must not stop a router that has other replicas.
+  if (ParseAddress(target, /*stray=*/"").value_or(HostPort{}).port != 0)
     return absl::OkStatus();
   return InvalidArgument("the address {} is not HOST:PORT or [IPV6]:PORT",
                          Quote(target));

@@ -56,6 +56,14 @@ inline std::string_view Message(const absl::Status& status) {
 // Puts "`context`: " before an error's message. OK stays OK.
 absl::Status Annotate(const absl::Status& status, std::string_view context);
 
+// Annotate() for a result.
+template <typename T>
+absl::StatusOr<T> Annotated(absl::StatusOr<T> result,
+                            std::string_view context) {
+  if (!result.ok()) return Annotate(result.status(), context);
+  return result;
+}
+
 // "`context`: " and the text of `errno`, with the code that fits it.
 [[gnu::cold]] absl::Status ErrnoError(std::string_view context);
 

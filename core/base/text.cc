@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
 #include "absl/strings/ascii.h"
@@ -36,15 +35,6 @@ Character FirstCharacter(std::string_view text) {
 bool IsControlOrLineBreak(uint32_t point) {
   return point < 0x20 || (point >= 0x7f && point < 0xa0) || point == 0x2028 ||
          point == 0x2029;
-}
-
-template <typename T>
-std::optional<int64_t> ParseWhole(std::string_view text) {
-  T value = 0;
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, value);
-  if (error != std::errc() || end != last) return std::nullopt;
-  return static_cast<int64_t>(value);
 }
 
 }  // namespace
@@ -135,8 +125,8 @@ absl::StatusOr<int64_t> ParseBytes(std::string_view text) {
 }
 
 std::optional<int64_t> ParseIntegerKey(std::string_view text) {
-  return text.starts_with('-') ? ParseWhole<int64_t>(text)
-                               : ParseWhole<uint64_t>(text);
+  if (text.starts_with('-')) return ParseAs<int64_t>(text);
+  return ParseAs<uint64_t>(text);
 }
 
 }  // namespace rowcall

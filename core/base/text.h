@@ -4,6 +4,7 @@
 #define ROWCALL_CORE_BASE_TEXT_H_
 
 #include <algorithm>
+#include <charconv>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -45,6 +46,16 @@ std::string FormatBytes(int64_t bytes);
 
 // "0", "4096", "64KiB", "1.5GB", "2G". A bare K, M, G or T is binary.
 absl::StatusOr<int64_t> ParseBytes(std::string_view text);
+
+// The number that all of `text` spells, if it spells one that fits a T.
+template <typename T>
+std::optional<T> ParseAs(std::string_view text) {
+  T value = 0;
+  const char* last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), last, value);
+  if (error != std::errc() || end != last) return std::nullopt;
+  return value;
+}
 
 // Parses a decimal in [-2^63, 2^64). Values above the largest int64 wrap round,
 // so "-1" and "18446744073709551615" are the same key.

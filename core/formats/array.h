@@ -80,14 +80,6 @@ inline std::string_view AsText(const Tensor& tensor) {
   return {reinterpret_cast<const char*>(tensor.data()), tensor.bytes().size()};
 }
 
-// Annotate() for a result.
-template <typename T>
-absl::StatusOr<T> Annotated(absl::StatusOr<T> result,
-                            std::string_view context) {
-  if (!result.ok()) return Annotate(result.status(), context);
-  return result;
-}
-
 // Maps the file at `options.path` and returns what `read` makes of it. An error
 // names the file. A write to the file meanwhile is reported in place of
 // whatever it made the reader say.

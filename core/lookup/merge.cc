@@ -56,6 +56,8 @@ Tally TallyBag(const QueryPlan& plan, size_t bag) {
   return tally;
 }
 
+// Combines the shards' partial results into a query's bags, and applies what
+// only the router knows: stand-in rows and divisors.
 template <typename T>
 class BagMerger {
  public:

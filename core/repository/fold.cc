@@ -10,7 +10,6 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/formats/spill.h"
-#include "core/repository/delta_keys.h"
 #include "core/repository/part_reader.h"
 #include "core/storage/table_info.h"
 
@@ -33,6 +32,8 @@ struct Origin {
   int64_t index;
 };
 
+// Records where each live row of a chain lies, so that compaction can read the
+// chain as one table without loading it.
 class FoldedRows {
  public:
   FoldedRows(const TableInfo& table, const Layer& base)

@@ -206,9 +206,11 @@ struct TablePlan {
   Chain chain;
 };
 
-class Plan final : public LoadPlan {
+// The LoadPlan. It reads a version's manifest and layers first, so that memory
+// can be reserved before any row is read.
+class VersionLoadPlan final : public LoadPlan {
  public:
-  Plan(ModelFolder folder, const Placement& placement)
+  VersionLoadPlan(ModelFolder folder, const Placement& placement)
       : folder_(std::move(folder)), placement_(placement) {}
 
   absl::Status Prepare(uint64_t version, std::span<const LoadedVersion> held) {
@@ -345,7 +347,7 @@ absl::StatusOr<std::unique_ptr<LoadPlan>> LoadPlan::Create(
     const ModelPath& path, uint64_t version, const Placement& placement,
     std::span<const LoadedVersion> held) {
   ASSIGN_OR_RETURN(ModelFolder folder, ModelFolder::At(path));
-  auto plan = std::make_unique<Plan>(std::move(folder), placement);
+  auto plan = std::make_unique<VersionLoadPlan>(std::move(folder), placement);
   RETURN_IF_ERROR(plan->Prepare(version, held));
   return plan;
 }

@@ -122,9 +122,7 @@ absl::StatusOr<Layer> ModelFolder::ReadLayer(const TableInfo& table,
                                              const LayerLink& link) const {
   ASSIGN_OR_RETURN(const File file, Open(link.file));
   ASSIGN_OR_RETURN(const std::string text, file.ReadText());
-  absl::StatusOr<Layer> layer = ParseLayer(text, table, link);
-  if (!layer.ok()) return Annotate(layer.status(), Quote(file.path()));
-  return layer;
+  return Annotated(ParseLayer(text, table, link), Quote(file.path()));
 }
 
 absl::StatusOr<Chain> ModelFolder::ReadChain(

@@ -87,6 +87,7 @@ absl::Status Put(SafetensorsWriter& out, const T& values) {
   return out.Write(std::as_bytes(std::span(values)));
 }
 
+// Deals a table's rows and keys to the part files of one layer.
 class PartWriter {
  public:
   PartWriter(const RowSource& source, int parts, Strategy strategy,

@@ -36,6 +36,8 @@ absl::StatusOr<uint64_t> FindCutoff(const ModelFolder& folder,
   return list.dropped_at;
 }
 
+// One run of Prune(). Versions share files, so it marks those that a kept
+// version needs before it deletes any.
 class Pruner {
  public:
   Pruner(const ModelFolder& folder, uint64_t cutoff,

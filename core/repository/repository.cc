@@ -19,9 +19,7 @@ absl::StatusOr<std::string> ReadRepositoryId(const std::string& repository) {
   }
   RETURN_IF_ERROR(file.status());
   ASSIGN_OR_RETURN(const std::string text, file->ReadText());
-  absl::StatusOr<std::string> id = ParseRepositoryId(text);
-  if (!id.ok()) return Annotate(id.status(), Quote(file->path()));
-  return id;
+  return Annotated(ParseRepositoryId(text), Quote(file->path()));
 }
 
 absl::StatusOr<std::vector<std::string>> ListModels(

@@ -124,6 +124,7 @@ class Builder : public ShardBuilder {
   const DenseSlots dense_slots_;
 };
 
+// Fills a shard's base rows from a whole table.
 template <typename Key>
 class TableBuilder final : public Builder<Key> {
  public:
@@ -180,6 +181,8 @@ class TableBuilder final : public Builder<Key> {
   int64_t rows_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
+// Fills an overlay on a loaded version, so that a delta copies none of the
+// parent's rows.
 template <typename Key>
 class DeltaBuilder final : public Builder<Key> {
  public:

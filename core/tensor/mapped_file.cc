@@ -8,12 +8,12 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <string_view>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "core/base/assert.h"
+#include "core/base/mutex.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -27,6 +27,8 @@ struct Origin {
   struct stat state;
 };
 
+// Finds the file behind a mapped address, so that an error can name a file that
+// changed while it was being read.
 class Mappings {
  public:
   // Never destroyed, so that a static tensor can outlive main().
@@ -36,19 +38,19 @@ class Mappings {
   }
 
   void Add(const void* start, Origin origin) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const bool added =
         by_start_.emplace(Number(start), std::move(origin)).second;
     ROWCALL_ASSERT(added);
   }
 
   void Remove(const void* start) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     by_start_.erase(Number(start));
   }
 
   std::optional<Origin> Find(const void* address) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto below = by_start_.lower_bound(Number(address));
     if (below == by_start_.end() ||
         std::cmp_greater_equal(Number(address) - below->first,
@@ -63,8 +65,8 @@ class Mappings {
     return reinterpret_cast<uintptr_t>(address);
   }
 
-  std::mutex mutex_;
-  std::map<uintptr_t, Origin, std::greater<>> by_start_;
+  Mutex mutex_;
+  std::map<uintptr_t, Origin, std::greater<>> by_start_ ABSL_GUARDED_BY(mutex_);
 };
 
 absl::Status Spoiled(const Origin& origin, std::string_view how) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <iostream>
+#include <numeric>
 #include <span>
 #include <vector>
 

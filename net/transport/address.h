@@ -3,6 +3,9 @@
 #ifndef ROWCALL_NET_TRANSPORT_ADDRESS_H_
 #define ROWCALL_NET_TRANSPORT_ADDRESS_H_
 
+#include <netdb.h>
+
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -19,8 +22,15 @@ struct HostPort {
   std::string ToString() const;
 };
 
-// The reverse of ToString(). The port may be 0.
-absl::StatusOr<HostPort> ParseAddress(std::string_view text);
+// The reverse of ToString(). The port may be 0. The host may hold none of the
+// `stray` characters, which suggest a URL or a list.
+absl::StatusOr<HostPort> ParseAddress(std::string_view text,
+                                      std::string_view stray = "/, ");
+
+// getaddrinfo()'s list of TCP addresses, or its error with the given code.
+absl::StatusOr<std::shared_ptr<addrinfo>> FindAddresses(const HostPort& address,
+                                                        absl::StatusCode code,
+                                                        int flags = 0);
 
 // One of the addresses that a target stands for.
 struct Endpoint {

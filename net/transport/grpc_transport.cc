@@ -16,6 +16,8 @@ namespace {
 
 constexpr const char* kMethod = "/rowcall.v1.ShardService/Exchange";
 
+// A Stream over one gRPC call. It must outlive its pending operations, so the
+// transport destroys it only when they have ended.
 class GrpcStream final : public Stream {
  public:
   // What gRPC hands back when an operation ends.

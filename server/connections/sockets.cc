@@ -106,22 +106,16 @@ Descriptor::~Descriptor() {
 absl::StatusOr<ListeningSockets> Listen(const std::string& address) {
   const std::string context = "cannot listen on " + address;
   ASSIGN_OR_RETURN(const HostPort parts, ParseAddress(address));
-
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* list = nullptr;
-  if (const int error =
-          getaddrinfo(parts.host.c_str(), std::to_string(parts.port).c_str(),
-                      &hints, &list)) {
-    return InvalidArgument("{}: {}", context, gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list,
-                                                             freeaddrinfo);
+  ASSIGN_OR_RETURN(
+      const auto list,
+      Annotated(FindAddresses(parts, InvalidArgument.code), context));
 
   // A name may stand for addresses that this host lacks, such as ::1. But if
   // one is taken, some callers would reach another program.
   ListeningSockets listening;
   std::set<std::string> tried;
-  for (const addrinfo* info = list; info != nullptr; info = info->ai_next) {
+  for (const addrinfo* info = list.get(); info != nullptr;
+       info = info->ai_next) {
     const Address found(info->ai_addr);
     if (!tried.insert(found.Text()).second) continue;
     Descriptor socket = found.is_wildcard()

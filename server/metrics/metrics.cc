@@ -108,6 +108,7 @@ struct ShardAnswers {
   LatencyHistogram latency;
 };
 
+// Serves the metrics over HTTP for as long as it exists.
 class Exporter {
  public:
   using Collect = std::function<std::vector<prometheus::MetricFamily>()>;
@@ -133,6 +134,7 @@ class Exporter {
   prometheus::Exposer exposer_;
 };
 
+// Counts what the services and the router report, for the Exporter to collect.
 class LiveMetrics : public Metrics {
  public:
   absl::StatusOr<std::shared_ptr<void>> Export(
@@ -263,6 +265,7 @@ class LiveMetrics : public Metrics {
   Counter hedges_;
 };
 
+// Stands in when metrics are off, so that no caller has to check.
 class NoMetrics : public Metrics {
  public:
   absl::StatusOr<std::shared_ptr<void>> Export(const MetricSources&) override {

@@ -15,7 +15,7 @@ struct ServiceContext : RpcServer::Dependencies {
   explicit ServiceContext(const RpcServer::Dependencies& dependencies)
       : RpcServer::Dependencies(dependencies) {}
 
-  // Public calls wait for other servers' shard calls. If the two shared a
+  // Public lookups wait for other servers' shard calls. If the two shared a
   // bound, servers full of the first kind would refuse each other the second.
   Admission public_admission{memory, options.max_calls_in_flight,
                              options.max_bytes_in_flight};

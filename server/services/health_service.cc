@@ -48,6 +48,7 @@ codec::Message Encode(Health::ServingStatus status) {
   return message;
 }
 
+// Health/Check.
 class Check final : public Responder {
  public:
   Check(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}
@@ -62,6 +63,7 @@ class Check final : public Responder {
   }
 };
 
+// Health/Watch, which sends the status again whenever it changes.
 class Watch final : public Responder {
  public:
   Watch(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}

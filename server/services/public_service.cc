@@ -14,9 +14,11 @@
 namespace rowcall {
 namespace {
 
-// Planning a longer request would hold up the loop's other calls.
+// Planning a longer request would hold up the loop's other RPCs.
 constexpr int64_t kLargeRequestBytes = int64_t{256} << 10;
 
+// Admits and decodes a public lookup, gives it to the server's own router, and
+// encodes the reply.
 class Lookup final : public Responder {
  public:
   Lookup(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}
@@ -138,6 +140,7 @@ class Lookup final : public Responder {
   codec::DecodedRequest decoded_;
 };
 
+// Answers from the router's view of the cluster.
 class Describe final : public Responder {
  public:
   Describe(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}

@@ -73,6 +73,7 @@ Answer Reflect(const Question& question) {
   return answer;
 }
 
+// Lets tools such as grpcurl call the API without its .proto files.
 class Reflection final : public Responder {
  public:
   Reflection(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}

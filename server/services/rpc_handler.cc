@@ -68,6 +68,8 @@ grpc::Status ToGrpc(const absl::Status& status) {
           std::string(status.message()), codec::ErrorDetails(status)};
 }
 
+// Carries one RPC of any method between gRPC and the method's Responder. The
+// checks that every method needs are made here, once.
 class RpcHandler final : public Handler, private Rpc {
  public:
   RpcHandler(RpcSource& source, EventLoop& loop)

@@ -157,6 +157,7 @@ class Port {
   std::optional<Listener> listener_;
 };
 
+// The RpcServer: the main port, and the health port if there is one.
 class GrpcServer final : public RpcServer {
  public:
   explicit GrpcServer(const Dependencies& dependencies)

@@ -15,7 +15,7 @@
 namespace rowcall {
 
 // Fans lookups out to the shards that they need and merges the answers.
-// Destroying it cancels the calls that are still running.
+// Destroying it cancels the lookups that are still running.
 class Router : public Client {
  public:
   struct Options {
@@ -31,8 +31,9 @@ class Router : public Client {
     // Streams to each server, each with a thread; 0 follows the CPU count.
     int streams = 0;
 
-    // Calls beyond either bound fail at once with RESOURCE_EXHAUSTED. The bytes
-    // are all that calls take: plans, messages, shards' answers and results.
+    // Lookups beyond either bound fail at once with RESOURCE_EXHAUSTED. The
+    // bytes are all that lookups take: plans, messages, shards' answers and
+    // results.
     int64_t max_calls_in_flight = 1024;
     int64_t max_bytes_in_flight = int64_t{1} << 30;
   };

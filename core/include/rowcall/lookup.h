@@ -41,7 +41,7 @@ struct SparseBags {
 };
 
 // One read of one table; docs/reference/lookups.md defines each field. A query
-// borrows what its spans point to until its call has finished.
+// borrows what its spans point to until its lookup has finished.
 struct Query {
   std::string table;
 
@@ -88,7 +88,7 @@ struct Request {
   bool allow_partial = false;
 
   absl::Duration timeout = absl::Seconds(10);
-  std::stop_token stop;  // Cancels the call.
+  std::stop_token stop;  // Cancels the lookup.
 };
 
 struct Result {
@@ -116,7 +116,7 @@ class Client {
   virtual absl::StatusOr<Reply> Lookup(const Request& request) = 0;
 
   // Calls `done` exactly once, on any thread and perhaps before returning.
-  // `done` may start further asynchronous calls but must not block.
+  // `done` may start further asynchronous lookups but must not block.
   virtual void LookupAsync(Request request, Callback done) = 0;
 
   virtual absl::StatusOr<Description> Describe() = 0;

@@ -1,6 +1,6 @@
 // What the kernels must compute, written from the definitions in
-// docs/lookups.md. It includes nothing from core/kernels, so a mistake there
-// cannot make its own test pass.
+// docs/reference/lookups.md. It includes nothing from core/kernels, so a
+// mistake there cannot make its own test pass.
 
 #ifndef ROWCALL_TESTS_UNIT_KERNELS_ORACLE_H_
 #define ROWCALL_TESTS_UNIT_KERNELS_ORACLE_H_
