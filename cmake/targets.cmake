@@ -13,7 +13,8 @@ function(rowcall_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
                                            $<$<BOOL:${ROWCALL_WERROR}>:-Werror>)
   if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
-    target_compile_options(${target} PRIVATE -Wthread-safety)
+    # Clang blames Rowcall for deprecated calls inside libstdc++ 12's own algorithms.
+    target_compile_options(${target} PRIVATE -Wthread-safety -Wno-deprecated-declarations)
   else()
     # GCC takes the files of a unity build for headers, where private types would be a mistake, and
     # it misreads absl::InlinedVector's union.
