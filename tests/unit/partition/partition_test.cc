@@ -40,9 +40,9 @@ TEST(Partition, IdsAndCountsAgreeWithLocations) {
         const Shards base = Deal(partition, shards, rows);
         const Shards grown = Deal(partition, shards, rows + 9);
         for (int shard = 0; shard < shards; ++shard) {
-          std::vector<int64_t> ids;
-          for (int64_t i = 0; i < partition.BaseRowsOf(shard); ++i) {
-            ids.push_back(partition.IdAt({shard, i}));
+          std::vector<int64_t> ids(partition.BaseRowsOf(shard));
+          for (int64_t i = 0; i < std::ssize(ids); ++i) {
+            ids[i] = partition.IdAt({shard, i});
           }
           EXPECT_EQ(ids, base[shard]);
           EXPECT_EQ(partition.RowsOf(shard, rows + 9), grown[shard].size());
