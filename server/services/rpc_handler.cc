@@ -20,6 +20,11 @@ namespace {
 
 constexpr int64_t kShortMessageBytes = int64_t{16} << 10;
 
+// The status that refuses a message must wait for a write that is under way,
+// and meanwhile the message grows. After this long the RPC is cancelled
+// instead, which tells its caller no reason.
+constexpr std::chrono::milliseconds kLastWriteTime{90};
+
 struct Method {
   std::string_view name;
   MakeResponder* respond;
@@ -89,8 +94,10 @@ class RpcHandler final : public Handler, private Rpc {
     }
     if (reading_) {
       if (const absl::Status refusal = visit_->refusal(); !refusal.ok()) {
-        // Finishing waits for a write, and meanwhile the message would grow.
-        if (writing_ && finished_.load()) rpc_.TryCancel();
+        if (writing_) {
+          write_deadline_ = slow_write_deadline_ =
+              std::min(write_deadline_.load(), now + kLastWriteTime);
+        }
         Fail(refusal);
       } else if (now > read_deadline_ && !visit_->IsSendingRequests(now)) {
         Fail(

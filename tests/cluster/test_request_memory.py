@@ -235,6 +235,14 @@ def test_other_traffic_does_not_keep_an_untaken_reply_alive(lab):
         server.wait_for(served, "its one place to be free", timeout=20)
 
 
+def test_an_untaken_reply_does_not_let_a_refused_message_grow(lab):
+    server = lab.server(*lab.table("t", ROWS), "--write-timeout=1h", "--max-request-bytes=1MiB")
+    with RawConnection(server.address, window=0) as connection:
+        stream = connection.open(EXCHANGE)
+        connection.send_message(stream, message("ExchangeRequest")(protocol=1).SerializeToString())
+        assert connection.send_until_refused(stream, 512 * MIB)
+
+
 def test_headers_are_not_taken_for_a_message_that_stopped(lab):
     server = lab.server(*lab.table("t", ROWS), "--write-timeout=1s")
     hello = message("ExchangeRequest")(protocol=1, ping=True).SerializeToString()

@@ -44,6 +44,16 @@ class RawConnection:
         for start in range(0, len(data), 1 << 14):
             self._h2.send_data(stream, data[start : start + (1 << 14)])
 
+    def send_until_refused(self, stream, size):
+        """Sends a message of `size` zeros. Returns whether the server reset the stream first."""
+        self._h2.send_data(stream, struct.pack(">?I", False, size))
+        for _ in range(size >> 14):
+            while self._h2.local_flow_control_window(stream) < 1 << 14:
+                if any(isinstance(event, h2.events.StreamReset) for event in self._exchange()):
+                    return True
+            self._h2.send_data(stream, bytes(1 << 14))
+        return False
+
     def ping(self):
         """Returns once the server has read all that was sent."""
         self._h2.ping(b"rowcall!")
