@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "core/base/reason.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 
@@ -72,10 +73,12 @@ absl::Status ClusterView::ExplainShard(int shard,
   constexpr int kShown = 6;
   int shown = 0;
   bool refused = false;
+  bool overloaded = false;
   std::string roles;
   for (const Member& member : members) {
     if (member.alias || (any_concerned && !concerned(member))) continue;
     refused |= !member.refusal.empty();
+    overloaded |= IsOverload(member.failure);
     if (++shown > kShown) continue;
     roles += fmt::format("{}{} {}", roles.empty() ? "" : "; ",
                          member.endpoint.address, Role(member, shard, model));
@@ -88,8 +91,12 @@ absl::Status ClusterView::ExplainShard(int shard,
         "or the targets",
         shard, layout->shards, roles);
   }
-  return (refused ? FailedPrecondition : Unavailable)(
-      "shard {} of {} is unavailable: {}", shard, layout->shards, roles);
+  const std::string text = fmt::format("shard {} of {} is unavailable: {}",
+                                       shard, layout->shards, roles);
+  if (refused) return FailedPrecondition("{}", text);
+  // A server that ended its stream for want of memory is busy, not down.
+  return overloaded ? AsOverload(ResourceExhausted("{}", text))
+                    : Unavailable("{}", text);
 }
 
 absl::Status ClusterView::Check() const {

@@ -1,5 +1,6 @@
 #include "client/router/cluster_view.h"
 
+#include "core/base/reason.h"
 #include "gtest/gtest.h"
 #include "tests/unit/status_matchers.h"
 
@@ -83,6 +84,15 @@ TEST(ClusterView, NamesAMissingOrDeadShard) {
   EXPECT_THAT(
       dead.Check(),
       Fails(kUnavailable, "shard 1 of 2 is unavailable: b unreachable: gone"));
+}
+
+TEST(ClusterView, AShardThatEndedItsStreamForOverloadIsCalledBusy) {
+  Member busy = Down("b", 1);
+  busy.failure = Overloaded("no memory");
+  const absl::Status status =
+      BuildView({Up("a", {0}), busy}, {}).ExplainShard(1, nullptr);
+  EXPECT_THAT(status, Fails(kResourceExhausted, "overloaded: no memory"));
+  EXPECT_TRUE(IsOverload(status));
 }
 
 TEST(ClusterView, VersionsNeverFall) {
