@@ -57,8 +57,10 @@ class Failover {
     dialer_.Authorize(*context_);
     if (const size_t count = poller_.connections.size(); failures_ >= count) {
       fresh_ = Connect(dialer_, again_[failures_ - count]);
-    } else if (connection().channel->GetState(false) ==
-               GRPC_CHANNEL_TRANSIENT_FAILURE) {
+      return;
+    }
+    state_ = connection().channel->GetState(false);
+    if (state_ == GRPC_CHANNEL_TRANSIENT_FAILURE) {
       again_.push_back(connection().target);
     }
   }
@@ -95,7 +97,13 @@ class Failover {
     if (connection().channel->GetState(false) == GRPC_CHANNEL_READY) {
       status_ = status;
       answered_ = true;
-    } else if (!answered_ && !fresh_) {
+      return MoveOn();
+    }
+    // The connection ended under the call, as one does that has grown too old.
+    if (!fresh_ && state_ == GRPC_CHANNEL_READY) {
+      again_.push_back(connection().target);
+    }
+    if (!answered_ && !fresh_) {
       unreachable_ += (unreachable_.empty() ? "" : ", ") + connection().target;
       status_ = Annotate(status, "cannot reach " + unreachable_);
     }
@@ -124,6 +132,7 @@ class Failover {
   const absl::Time deadline_;
   const std::stop_token stop_;
   size_t failures_ = 0;
+  grpc_connectivity_state state_ = GRPC_CHANNEL_IDLE;  // Before the attempt.
   bool answered_ = false;
   std::vector<std::string> again_;  // Targets for the second round.
   std::optional<Connection> fresh_;

@@ -75,6 +75,16 @@ def test_callers_of_a_gateway_connect_again_and_lose_no_call(lab):
     assert load.finish()["errors"] == 0
 
 
+def test_a_call_whose_connection_ends_is_sent_again(lab):
+    source = lab.table("t", ROWS)
+    proxy = lab.enter(Proxy(lab.address(), lab.server(*source).address, delay=0.1))
+    load = lab.load(proxy.address, *source, "--api=public", "--concurrency=1", "--timeout=60s")
+    load.advance()
+    proxy.cut()
+    load.advance()
+    assert load.finish()["errors"] == 0
+
+
 def test_a_slow_caller_gets_all_of_its_reply(lab):
     server = lab.server(*lab.table("t", ROWS), "--write-timeout=1s")
     proxy = lab.enter(Proxy(lab.address(), server.address))

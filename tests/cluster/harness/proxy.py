@@ -36,6 +36,11 @@ class Proxy:
             self._shut(end)
             end.close()
 
+    def cut(self):
+        """Ends the connections that are open."""
+        for end in self._sockets[1:]:
+            self._shut(end)
+
     @staticmethod
     def _shut(end):
         with contextlib.suppress(OSError):
