@@ -35,9 +35,10 @@ struct Poller {
   std::thread thread;
 };
 
-// Chooses the target for each attempt of one RPC. A channel that is backing off
-// fails without connecting, though its server may be back. So when every target
-// has failed, those are tried again on new connections.
+// Chooses the target for each attempt of one RPC. A failure may be that of an
+// old connection, not of its server: the channel was backing off, or the
+// connection ended under the call. So when every target has failed, those are
+// tried again on new connections.
 class Failover {
  public:
   Failover(const Dialer& dialer, Poller& poller, size_t first,
