@@ -23,6 +23,12 @@ Value StrategyChoice(T* target) {
   return Choice(target, {{"mod", Strategy::kMod}, {"div", Strategy::kDiv}});
 }
 
+// "auto" or "grpc", for a Router::TransportMode.
+template <typename T>
+Value TransportChoice(T* target) {
+  return Choice(target, {{"auto", T::kAuto}, {"grpc", T::kGrpc}});
+}
+
 // --tls-ca, --tls-cert, --tls-key, --tls-server-name and --token-file.
 void AddCredentialFlags(CommandLine& line, Credentials* credentials);
 

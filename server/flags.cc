@@ -77,6 +77,10 @@ void AddClusterFlags(CommandLine& line, ServerOptions& options) {
   line.Add("--peers", "HOST:PORT,...", flags::Addresses(&options.peers),
            "The cluster's shard servers, in any order; a DNS name stands for "
            "all its addresses");
+  line.Add("--transport", "auto|grpc",
+           flags::TransportChoice(&options.transport),
+           "auto uses the direct transport with the routers and peers that "
+           "have it, unless TLS is on");
   line.Add("--mirror-below", "SIZE",
            flags::Size(&options.placement.layout.mirror_below),
            "Every shard holds all of a table that is smaller");

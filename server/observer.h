@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "rowcall/description.h"
@@ -29,6 +30,9 @@ class ServiceObserver {
   // Such a call has read `ids` ids of a table, which lacks `missing` of them.
   virtual void OnShardQuery(const ModelInfo& model, const TableInfo& table,
                             int64_t ids, int64_t missing) = 0;
+
+  // Routers have opened or closed streams of that transport.
+  virtual void OnRouterStreams(std::string_view transport, int change) = 0;
 
   // A call of either kind was refused or dropped for overload.
   virtual void OnShed() = 0;

@@ -9,6 +9,7 @@
 #include "core/partition/partition.h"
 #include "flags/table_flags.h"
 #include "rowcall/description.h"
+#include "rowcall/router.h"
 
 namespace rowcall {
 
@@ -42,6 +43,8 @@ struct ServerOptions {
   std::string metrics_listen;  // Empty for no metrics.
   Placement placement;
   std::vector<std::string> peers;
+  // For routers' streams to this server, and for its own to its peers.
+  Router::TransportMode transport = Router::TransportMode::kAuto;
 
   Limits limits;
   int64_t max_request_bytes = int64_t{128} << 20;
@@ -59,6 +62,11 @@ struct ServerOptions {
 
   VersionOptions versions;
   SecurityOptions security;
+
+  bool OffersDirect() const {
+    return transport == Router::TransportMode::kAuto &&
+           security.tls_cert_file.empty();
+  }
 };
 
 }  // namespace rowcall

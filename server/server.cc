@@ -68,7 +68,8 @@ absl::Status Server::StartRouter() {
                           .limits = options_.limits,
                           // Its own default does not know of a CPU quota.
                           .streams = std::clamp(options_.threads / 2, 1, 8),
-                          .max_calls_in_flight = options_.max_calls_in_flight};
+                          .max_calls_in_flight = options_.max_calls_in_flight,
+                          .transport = options_.transport};
   if (!options_.peers.empty()) {
     const SecurityOptions& security = options_.security;
     routing.credentials = {.tls_ca_file = security.tls_ca_file,

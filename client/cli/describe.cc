@@ -76,6 +76,7 @@ std::string FormatAsJson(const Description& description) {
          {"shard", server.shard < 0 ? Json() : Json(server.shard)},
          {"ready", server.ready},
          {"problem", server.problem},
+         {"transport", server.transport},
          {"models", statuses}});
   }
   const Json json = {{"shards", description.shards},
@@ -138,6 +139,9 @@ std::string Format(const ServerInfo& server) {
     text += server.ready ? ": ready\n" : ": not ready\n";
   } else {
     text += ": " + Printable(server.problem) + "\n";
+  }
+  if (!server.transport.empty()) {
+    text += "  transport: " + Printable(server.transport) + "\n";
   }
   for (const ModelStatus& model : server.models) text += Format(model);
   return text;

@@ -9,6 +9,7 @@
 #include "client/grpc_client/grpc_client.h"
 #include "client/router/cluster_router.h"
 #include "core/base/status.h"
+#include "net/transport/transport.h"
 
 namespace rowcall::loadtest {
 namespace {
@@ -94,6 +95,17 @@ absl::StatusOr<Connection> Connect(const Router::Options& options, Api api,
   ASSIGN_OR_RETURN(auto router,
                    ClusterRouter::Connect(options, {.observer = &observer}));
   return Describe(std::move(router), Api::kRouter);
+}
+
+std::string TransportInUse(const Connection& connection) {
+  if (connection.api == Api::kPublic) return std::string(kGrpcName);
+  std::set<std::string> names;
+  for (const ServerInfo& server :
+       connection.client->Describe().value_or(Description()).servers) {
+    if (!server.transport.empty()) names.insert(server.transport);
+  }
+  if (names.size() == 1) return *names.begin();
+  return names.empty() ? "none" : "mixed";
 }
 
 }  // namespace rowcall::loadtest

@@ -26,6 +26,9 @@ struct Connection {
 absl::StatusOr<Connection> Connect(const Router::Options& options, Api api,
                                    RouterObserver& observer);
 
+// How the client reaches its servers now: "direct", "grpc", "mixed" or "none".
+std::string TransportInUse(const Connection& connection);
+
 }  // namespace rowcall::loadtest
 
 #endif  // ROWCALL_CLIENT_LOADTEST_CONNECT_H_

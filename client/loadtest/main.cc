@@ -197,6 +197,7 @@ absl::Status Run(flags::CommandLine& line) {
   } else {
     report.result = driver.Run(options.load);
   }
+  report.transport = TransportInUse(connection);
   return Publish(options, report);
 }
 

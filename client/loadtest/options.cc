@@ -135,6 +135,9 @@ class Parser {
                                             {"router", Api::kRouter},
                                             {"public", Api::kPublic}}),
               "auto takes the Router if the targets hold every shard");
+    line_.Add("--transport", "auto|grpc",
+              flags::TransportChoice(&options_.cluster.transport),
+              "auto has the Router use the direct transport where it can");
     line_.Add("--model", "NAME", flags::Text(&envelope.model),
               "Needless if there is only one");
     line_.Add("--timeout", "TIME", flags::Duration(&envelope.timeout),

@@ -129,6 +129,7 @@ std::vector<std::pair<std::string, std::string>> Summarize(
                   Quote(report.workload), Quote(report.model), report.shards,
                   report.shards == 1 ? "" : "s",
                   report.api == "router" ? "Router" : "public API"));
+  add("transport", report.transport);
   if (report.sweep && report.sweep->Best() != nullptr) {
     add("sweep", fmt::format("{} requests/s is the most within a p99 of {}",
                              FormatRate(result.load.rate),

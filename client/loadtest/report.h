@@ -27,7 +27,8 @@ struct Report {
   std::vector<std::string> tables;
   std::string model;
   std::vector<std::string> targets;
-  std::string api;  // "router" or "public".
+  std::string api;        // "router" or "public".
+  std::string transport;  // At the end of the run, as TransportInUse().
   int shards = 1;
   bool verifying = false;
   bool interrupted = false;

@@ -56,6 +56,7 @@ std::string ToJson(const Report& report) {
   json["warnings"] = report.warnings;
   json["interrupted"] = report.interrupted;
   json["api"] = report.api;
+  json["transport"] = report.transport;
   json["model"] = report.model;
   json["workload"] = report.workload;
 

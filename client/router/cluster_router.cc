@@ -14,6 +14,7 @@
 #include "core/base/status.h"
 #include "core/base/worker_pool.h"
 #include "core/lookup/choose_version.h"
+#include "net/transport/auto_transport.h"
 #include "net/transport/grpc_transport.h"
 
 namespace rowcall {
@@ -45,7 +46,8 @@ absl::Status CheckOptions(const Router::Options& options,
 // Owns the lanes and all the threads, and deals lookups to the lanes.
 class LanedRouter final : public ClusterRouter {
  public:
-  LanedRouter(Options options, Extras extras, const Dialer& dialer)
+  LanedRouter(Options options, Extras extras,
+              std::vector<std::unique_ptr<Transport>> transports)
       : options_(std::move(options)),
         extras_(std::move(extras)),
         membership_(options_.targets, extras_.local, extras_.local_address,
@@ -59,9 +61,9 @@ class LanedRouter final : public ClusterRouter {
                 .membership = membership_,
                 .memory = memory_,
                 .offload = std::bind_front(&WorkerPool::Post, &*workers_)} {
-    for (int i = 0; i < options_.streams; ++i) {
-      lanes_.push_back(std::make_unique<Lane>(shared_, NewGrpcTransport(dialer),
-                                              /*reports=*/i == 0));
+    for (std::unique_ptr<Transport>& transport : transports) {
+      lanes_.push_back(std::make_unique<Lane>(shared_, std::move(transport),
+                                              /*reports=*/lanes_.empty()));
       pollers_.emplace_back(&Lane::Run, lanes_.back().get());
     }
   }
@@ -165,8 +167,17 @@ absl::StatusOr<std::unique_ptr<LanedRouter>> Make(
   RETURN_IF_ERROR(CheckOptions(options, extras));
   ASSIGN_OR_RETURN(const Dialer dialer, Dialer::Create(options.credentials));
   if (options.streams == 0) options.streams = DefaultStreams();
+  std::vector<std::unique_ptr<Transport>> transports(options.streams);
+  for (std::unique_ptr<Transport>& transport : transports) {
+    if (options.transport == Router::TransportMode::kAuto &&
+        options.credentials.tls_ca_file.empty()) {
+      ASSIGN_OR_RETURN(transport, NewAutoTransport(dialer));
+    } else {
+      transport = NewGrpcTransport(dialer);
+    }
+  }
   return std::make_unique<LanedRouter>(std::move(options), std::move(extras),
-                                       dialer);
+                                       std::move(transports));
 }
 
 }  // namespace

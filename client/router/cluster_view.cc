@@ -158,7 +158,8 @@ Description ClusterView::Describe(const Limits& limits) const {
     ServerInfo& server = description.servers.emplace_back(
         ServerInfo{.address = member.endpoint.address,
                    .shard = member.last_shard,
-                   .problem = Problem(member)});
+                   .problem = Problem(member),
+                   .transport = member.transport});
     if (!member.report) continue;
     server.ready = member.report->ready && !member.report->draining;
     server.models = member.report->models;

@@ -23,8 +23,9 @@ struct Member {
   Endpoint endpoint;
   bool local = false;  // The server that the router is part of.
   std::shared_ptr<const Report> report;  // Null unless it is connected.
-  absl::Status failure;  // Why it is not; OK until it was tried.
-  int last_shard = -1;   // Outlasts the report, for messages.
+  std::string transport;  // Likewise empty, as it is for the local server.
+  absl::Status failure;   // Why it is not connected; OK until it was tried.
+  int last_shard = -1;    // Outlasts the report, for messages.
 
   // BuildView() decides these.
   std::string refusal;  // How it disagrees with the cluster.

@@ -73,6 +73,7 @@ void Dispatcher::RemoveStaleLinks() {
 }
 
 bool Dispatcher::Tick(Clock::time_point now) {
+  transport_.Tick(now);
   Refresh();
   RemoveStaleLinks();
   bool probing = false;
@@ -248,7 +249,7 @@ void Dispatcher::Expire(RunningLookup& lookup) {
 void Dispatcher::OnReport(const Link& link,
                           absl::StatusOr<std::shared_ptr<const Report>> news) {
   if (!options_.reports) return;
-  membership_.Hear(link.endpoint().address, std::move(news));
+  membership_.Hear(link.endpoint().address, std::move(news), link.transport());
   Refresh();
 }
 

@@ -187,9 +187,15 @@ void Link::OnWritable() {
 }
 
 void Link::Flush() {
-  if (!writable_ || (greeted_ && !wants_ping_ && short_calls_.unsent.empty() &&
-                     long_calls_.unsent.empty() && cancelled_.empty()))
-    return;
+  while (writable_ && WriteMessage()) {
+  }
+}
+
+// Returns whether there was anything to write.
+bool Link::WriteMessage() {
+  if (greeted_ && !wants_ping_ && short_calls_.unsent.empty() &&
+      long_calls_.unsent.empty() && cancelled_.empty())
+    return false;
   v1::ExchangeRequest& request = *request_;
   request.Clear();
   if (!std::exchange(greeted_, true)) request.set_protocol(codec::kProtocol);
@@ -208,11 +214,11 @@ void Link::Flush() {
 
   codec::Message message;
   message.Append(request);
-  if (message.size() == 0) return;
+  if (message.size() == 0) return false;
   if (message.size() > kCoalescedBytes)
     request_ = std::make_unique<v1::ExchangeRequest>();
-  writable_ = false;
-  stream_->Write(std::move(message));
+  writable_ = stream_->Write(std::move(message));
+  return true;
 }
 
 // `bytes` is the size of the message so far.
@@ -246,6 +252,33 @@ void Link::AddCalls(Window& window, v1::ExchangeRequest& request,
       codec::Encode(query, *message.add_queries());
     attempt.sent = true;
     window.used += WindowShare(*call.work);
+  }
+}
+
+// Only a call's first attempt writes to its rooms. Two replicas' sums may
+// differ in their last bits, and must not be mixed.
+void Link::FindRooms(Piece head, size_t from, std::vector<Room>& rooms) {
+  const std::optional<size_t> payload = codec::DecodeHead(head, *header_);
+  if (!payload) return;
+  size_t skip = from - *payload;
+  for (const v1::Chunk& chunk : header_->chunks()) {
+    const size_t skipped = std::min<size_t>(skip, chunk.size());
+    skip -= skipped;
+    size_t wanted = chunk.size() - skipped;
+    if (wanted == 0) continue;
+    const auto found = running_.find(chunk.id());
+    if (found == running_.end()) return;
+    const RemoteCall& call = *found->second;
+    if (call.attempts[0].link != this) return;
+    size_t offset = call.attempts[0].answer.size + skipped;
+    for (Room room : call.work->rooms) {
+      const size_t filled = std::min(offset, room.size());
+      offset -= filled;
+      room = room.subspan(filled, std::min(wanted, room.size() - filled));
+      wanted -= room.size();
+      if (!room.empty()) rooms.push_back(room);
+    }
+    if (wanted > 0) return;
   }
 }
 
@@ -301,13 +334,13 @@ void Link::ReadChunk(const v1::Chunk& chunk, const codec::Received& message,
   RemoteCall& call = *found->second;
   Answer& answer = call.AttemptOn(this)->answer;
   if (!chunk.more() || chunk.size() >= kLeastKept) {
-    payload.Visit(chunk.size(),
-                  [&](Piece piece) { answer.pieces.push_back(piece); });
-    answer.owners.push_back(message.owner);
+    payload.Visit(chunk.size(), [&](Piece piece) { answer.Add(piece); });
+    answer.owners.insert(answer.owners.end(), message.owners.begin(),
+                         message.owners.end());
   } else if (chunk.size() > 0) {
     auto copy = std::make_shared_for_overwrite<std::byte[]>(chunk.size());
     payload.Read(chunk.size(), copy.get());
-    answer.pieces.emplace_back(copy.get(), chunk.size());
+    answer.Add({copy.get(), chunk.size()});
     answer.owners.push_back(std::move(copy));
   }
   if (chunk.more()) return;

@@ -26,8 +26,8 @@ class ResponseHeader;
 
 // A lane's connection to one server. It reconnects by itself, notices silence,
 // and speaks the router's side of the shard protocol, so that the Dispatcher
-// deals only in attempts that start and end. Attempts that start while a write
-// is under way go out together in the next. Not thread-safe.
+// deals only in attempts that start and end. Attempts that start between two
+// flushes, or while a write is under way, share a message. Not thread-safe.
 class Link final : private Stream::Listener {
  public:
   class Owner {
@@ -73,6 +73,9 @@ class Link final : private Stream::Listener {
   const Endpoint& endpoint() const { return endpoint_; }
   // Empty unless connected.
   const std::string& server_id() const { return server_id_; }
+  std::string_view transport() const {
+    return server_id_.empty() ? "" : stream_->transport();
+  }
   size_t outstanding() const { return outstanding_; }   // As CostOf().
   Clock::duration latency() const { return latency_; }  // Zero until known.
 
@@ -92,10 +95,12 @@ class Link final : private Stream::Listener {
   Window& WindowOf(const ShardCall& work);
 
   void OnWritable() override;
+  void FindRooms(Piece head, size_t from, std::vector<Room>& rooms) override;
   void OnMessage(const codec::Received& message) override;
   void OnClosed(const absl::Status& why) override;
 
   void Connect(Clock::time_point now);
+  bool WriteMessage();
   void AddCalls(Window& window, v1::ExchangeRequest& request, size_t& bytes);
   absl::Status ReadNews(const v1::ResponseHeader& header);
   void ReadChunk(const v1::Chunk& chunk, const codec::Received& message,

@@ -76,12 +76,14 @@ void Membership::SetEndpoints(const std::string& target,
 }
 
 void Membership::Hear(const std::string& address,
-                      absl::StatusOr<std::shared_ptr<const Report>> news) {
+                      absl::StatusOr<std::shared_ptr<const Report>> news,
+                      std::string_view transport) {
   const bool changed = Update([&](std::vector<Member>& members) {
     const auto member = std::ranges::find_if(members, [&](const Member& known) {
       return known.endpoint.address == address;
     });
     if (member == members.end()) return false;
+    member->transport = transport;
     if (news.ok()) {
       SetReport(*std::move(news), *member);
       return true;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -37,7 +38,8 @@ class Membership {
 
   // Records a server's report, or why there is none.
   void Hear(const std::string& address,
-            absl::StatusOr<std::shared_ptr<const Report>> news);
+            absl::StatusOr<std::shared_ptr<const Report>> news,
+            std::string_view transport);
 
  private:
   // Applies `edit` to the members, and returns whether it changed any.

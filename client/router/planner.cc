@@ -47,6 +47,7 @@ absl::Status Planner::MakeCalls(RunningLookup& lookup,
       bytes += lookup.plan->LocalAnswerBytes(call);
     } else {
       lookup.remote_calls.push_back({&lookup, &call});
+      lookup.plan->OfferRooms(call);
       bytes += Link::MostBytes(call);
     }
   }

@@ -11,6 +11,8 @@
 namespace rowcall {
 
 using Piece = std::span<const std::byte>;
+// Memory that is waiting for a piece.
+using Room = std::span<std::byte>;
 
 // Reads several borrowed buffers as one stream. A shard's answer comes off the
 // network in pieces, and this lets merging copy each row to its place without

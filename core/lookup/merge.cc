@@ -66,16 +66,15 @@ class BagMerger {
         combiner_(plan.checked.query->combiner),
         width_(plan.checked.slice.width()),
         out_(out, plan.bags.size() * width_),
-        default_row_(Widen(plan.default_row)),
-        empty_bag_row_(Widen(plan.empty_bag_row)) {}
+        default_row_(Widen(plan.default_row, !plan.fates.empty())),
+        empty_bag_row_(
+            Widen(plan.empty_bag_row, !plan.empty_bag_row.row.empty())) {}
 
   void Run() {
-    std::ranges::fill(out_, combiner_ == Combiner::kMax
-                                ? -std::numeric_limits<T>::infinity()
-                                : 0);
     for (Share& share : plan_.split.shares()) {
       if (!share.failed) AddPartials(share);
     }
+    BeginUpTo(plan_.bags.size());
     for (size_t bag = 0; bag < plan_.bags.size(); ++bag) {
       Finish(TallyBag(plan_, bag), out_.subspan(bag * width_, width_));
     }
@@ -84,10 +83,10 @@ class BagMerger {
  private:
   DType dtype() const { return plan_.checked.slice.format.accumulator(); }
 
-  // The row, clipped; zeros if there is none.
-  std::vector<T> Widen(const StandIn& stand_in) const {
-    std::vector<T> row(width_);
-    if (stand_in.row.empty()) return row;
+  // The row, clipped; zeros if there is none. Empty if no bag can need it.
+  std::vector<T> Widen(const StandIn& stand_in, bool needed) const {
+    std::vector<T> row(needed ? width_ : 0);
+    if (row.empty() || stand_in.row.empty()) return row;
     const RowAddress address = stand_in.row.data();
     kernels::Convert({{&address, 1},
                       plan_.checked.slice.Gathered(),
@@ -103,26 +102,48 @@ class BagMerger {
                      values.size(), reinterpret_cast<std::byte*>(totals));
   }
 
-  // Takes consecutive bags together, as many as fit in the cache.
+  // Gives the bags before `end` that have no values yet the reduction's
+  // identity.
+  void BeginUpTo(size_t end) {
+    std::ranges::fill(
+        out_.subspan(begun_ * width_, (end - begun_) * width_),
+        combiner_ == Combiner::kMax ? -std::numeric_limits<T>::infinity() : 0);
+    begun_ = end;
+  }
+
+  // Takes consecutive bags together. A bag's first partial result is read
+  // straight into place, if it does not lie there already. Later ones are added
+  // from a buffer that fits in the cache.
   void AddPartials(Share& share) {
-    const size_t most = std::max<size_t>(1, 2048 / width_);
-    partials_.resize(std::min(most, plan_.bags.size()) * width_);
+    const size_t buffered = std::max<size_t>(1, 2048 / width_);
     for (std::span<const uint32_t> bags = share.bags; !bags.empty();) {
+      const size_t bag = bags[0];
+      const bool is_first = bag >= begun_;
+      const size_t most =
+          std::min(bags.size(),
+                   is_first ? bags.size() : std::min(buffered, begun_ - bag));
       size_t count = 1;
-      while (count < std::min(most, bags.size()) &&
-             bags[count] == bags[0] + count)
-        ++count;
-      share.answer.Read(count * width_ * sizeof(T),
-                        reinterpret_cast<std::byte*>(partials_.data()));
-      Reduce(std::span(partials_).first(count * width_),
-             &out_[bags[0] * width_]);
+      while (count < most && bags[count] == bag + count) ++count;
+      const std::span<T> totals = out_.subspan(bag * width_, count * width_);
+      if (is_first) {
+        BeginUpTo(bag);
+        share.answer.Read(totals.size_bytes(),
+                          reinterpret_cast<std::byte*>(totals.data()));
+        begun_ += count;
+      } else {
+        partials_.resize(std::max(partials_.size(), totals.size()));
+        share.answer.Read(totals.size_bytes(),
+                          reinterpret_cast<std::byte*>(partials_.data()));
+        Reduce(std::span(partials_).first(totals.size()), totals.data());
+      }
       bags = bags.subspan(count);
     }
   }
 
   void Finish(const Tally& tally, std::span<T> row) const {
     if (tally.count == 0) {
-      std::ranges::copy(empty_bag_row_, row.begin());
+      std::fill(std::ranges::copy(empty_bag_row_, row.begin()).out, row.end(),
+                0);
       return;
     }
     if (combiner_ == Combiner::kMax) {
@@ -146,6 +167,7 @@ class BagMerger {
   std::vector<T> default_row_;
   std::vector<T> empty_bag_row_;
   std::vector<T> partials_;
+  size_t begun_ = 0;  // The bags before this one have values in `out_`.
 };
 
 // Writes a pooling query's bags to `out`, in the table's accumulator type and

@@ -143,8 +143,20 @@ std::span<const Plan::Origin> Plan::OriginsOf(const ShardCall& call) const {
 }
 
 bool Plan::Origin::IsWholeResult() const {
-  return plan->IsVerbatim() && share == plan->split.shares().data() &&
-         share->positions.empty();
+  if (share != plan->split.shares().data() || plan->NeedsConversion())
+    return false;
+  if (!plan->checked.pools()) return share->positions.empty();
+  // The other shards' partial results are then added to this one's.
+  return share->bags.size() == plan->bags.size() &&
+         std::ranges::adjacent_find(share->bags) == share->bags.end();
+}
+
+void Plan::OfferRooms(ShardCall& call) {
+  for (const Origin& origin : OriginsOf(call)) {
+    if (!origin.IsWholeResult()) return;
+    call.rooms.emplace_back(origin.plan->Output(),
+                            origin.plan->checked.result_bytes);
+  }
 }
 
 int64_t Plan::LocalAnswerBytes(const ShardCall& call) const {
@@ -185,7 +197,7 @@ bool Plan::AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
         out_ = new std::byte[size];
         answer.owners.emplace_back(out_, std::default_delete<std::byte[]>());
       }
-      answer.pieces.emplace_back(out_, size);
+      answer.Add({out_, size});
       answer.missing.emplace_back();
       execution_.emplace(next.share->query);
     }
@@ -207,11 +219,9 @@ bool Plan::AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
 // and so is checked first.
 absl::Status Plan::HandOut(const ShardCall& call) {
   const Answer& answer = call.answer;
-  size_t size = 0;
-  for (const Piece piece : answer.pieces) size += piece.size();
-  if (size != call.answer_bytes) {
-    return Internal("shard {} answered with {} bytes, not {}", call.shard, size,
-                    call.answer_bytes);
+  if (answer.size != call.answer_bytes) {
+    return Internal("shard {} answered with {} bytes, not {}", call.shard,
+                    answer.size, call.answer_bytes);
   }
   PieceReader reader(answer.pieces);
   size_t index = 0;

@@ -28,7 +28,13 @@ inline constexpr size_t kMaxQueries = 4096;
 
 // What a shard sent back for its queries.
 struct Answer {
-  std::vector<Piece> pieces;  // Their results, end to end.
+  void Add(Piece piece) {
+    pieces.push_back(piece);
+    size += piece.size();
+  }
+
+  absl::InlinedVector<Piece, 2> pieces;  // Their results, end to end.
+  size_t size = 0;                       // Of the pieces together.
   absl::InlinedVector<std::shared_ptr<const void>, 1> owners;  // Of the pieces.
   // By query, the positions of the keys that its table lacks. Empty if none is.
   std::vector<std::vector<uint32_t>> missing;
@@ -42,6 +48,10 @@ struct ShardCall {
   size_t keys = 0;  // Those of `ids` that the shard may report as missing.
   size_t answer_bytes = 0;
   size_t cost = 0;  // As CostOf().
+
+  // After Plan::OfferRooms(), where the start of the answer is best put: the
+  // bytes of those pieces need not be copied again.
+  absl::InlinedVector<Room, 1> rooms;
 
   // Whoever sends the call sets these: the answer, or why there is none.
   Answer answer;
@@ -92,6 +102,10 @@ class Plan {
   // The cost of answering all the calls and merging them, as CostOf() counts.
   size_t cost() const { return cost_; }
 
+  // Sets the rooms of one of calls(), and allocates the results that they are
+  // in.
+  void OfferRooms(ShardCall& call);
+
   // Answers one of calls() from this process's memory, writing rows straight
   // into the result where nothing remains to be done to them. Gives up
   // soon after `deadline`, or once the request is cancelled.
@@ -116,7 +130,8 @@ class Plan {
     QueryPlan* plan;
     Share* share;
 
-    // Whether the share's answer is the query's result as it stands.
+    // Whether the share's answer has the form of the query's whole result, and
+    // may be written there before merging.
     bool IsWholeResult() const;
   };
 

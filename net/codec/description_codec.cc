@@ -136,6 +136,7 @@ v1::DescribeResponse Encode(const Description& description) {
     if (server.shard >= 0) entry.set_shard(server.shard);
     entry.set_ready(server.ready);
     entry.set_problem(server.problem);
+    entry.set_transport(server.transport);
     for (const ModelStatus& status : server.models) {
       EncodeTo(status, *entry.add_models());
     }
@@ -157,7 +158,8 @@ absl::StatusOr<Description> Decode(const v1::DescribeResponse& message) {
     ServerInfo server{.address = entry.address(),
                       .shard = entry.has_shard() ? entry.shard() : -1,
                       .ready = entry.ready(),
-                      .problem = entry.problem()};
+                      .problem = entry.problem(),
+                      .transport = entry.transport()};
     for (const v1::ModelStatus& status : entry.models()) {
       server.models.push_back(DecodeStatus(status));
     }

@@ -86,6 +86,12 @@ grpc::ByteBuffer Message::Release() && {
   return {slices.data(), slices.size()};
 }
 
+size_t Received::size() const {
+  size_t size = 0;
+  for (const Piece piece : pieces) size += piece.size();
+  return size;
+}
+
 Received Received::From(grpc::ByteBuffer& buffer) {
   auto slices = std::make_shared<std::vector<grpc::Slice>>();
   Received received;
@@ -97,7 +103,7 @@ Received Received::From(grpc::ByteBuffer& buffer) {
     }
   }
   buffer.Clear();
-  received.owner = std::move(slices);
+  received.owners.push_back(std::move(slices));
   return received;
 }
 

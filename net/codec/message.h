@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "core/base/piece_reader.h"
 
 namespace google::protobuf {
@@ -33,6 +34,19 @@ class Message {
 
   size_t size() const { return size_; }
 
+  // Passes the pieces to `visit` in order. Some may be empty.
+  template <typename Visitor>
+  void Visit(Visitor visit) const {
+    const Piece copied = std::as_bytes(std::span(copied_));
+    size_t done = 0;
+    for (const Borrowed& field : borrowed_) {
+      visit(copied.subspan(done, field.offset - done));
+      visit(field.bytes);
+      done = field.offset;
+    }
+    visit(copied.subspan(done));
+  }
+
   // Hands the bytes over to gRPC.
   grpc::ByteBuffer Release() &&;
 
@@ -44,14 +58,16 @@ class Message {
   };
 
   std::string copied_;
-  std::vector<Borrowed> borrowed_;
+  absl::InlinedVector<Borrowed, 1> borrowed_;
   size_t size_ = 0;
 };
 
 // A message as it arrived.
 struct Received {
-  std::vector<Piece> pieces;
-  std::shared_ptr<const void> owner;
+  absl::InlinedVector<Piece, 2> pieces;
+  absl::InlinedVector<std::shared_ptr<const void>, 1> owners;
+
+  size_t size() const;
 
   // Empties `buffer`.
   static Received From(grpc::ByteBuffer& buffer);

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/container/fixed_array.h"
 #include "core/base/reason.h"
 #include "core/base/status.h"
 #include "core/lookup/plan.h"
@@ -11,8 +12,8 @@
 namespace rowcall::codec {
 namespace {
 
-// Reads the tag and length of a length-delimited field, and takes all of it
-// out of the `left` bytes that `reader` has.
+// Reads the tag and length of a length-delimited field, and takes them out of
+// the `left` bytes that `reader` has.
 std::optional<size_t> ReadPrefix(int number, PieceReader& reader,
                                  size_t& left) {
   const auto read_varint = [&]() -> std::optional<uint64_t> {
@@ -28,10 +29,21 @@ std::optional<size_t> ReadPrefix(int number, PieceReader& reader,
   };
   if (read_varint() != static_cast<uint64_t>(number << 3 | 2))
     return std::nullopt;
-  const std::optional<uint64_t> size = read_varint();
+  return read_varint();
+}
+
+// Likewise reads all that comes before a response's payload, and returns the
+// payload's size.
+std::optional<size_t> ReadHeader(PieceReader& reader, size_t& left,
+                                 v1::ResponseHeader& header) {
+  const auto size =
+      ReadPrefix(v1::ExchangeResponse::kHeaderFieldNumber, reader, left);
   if (!size || *size > left) return std::nullopt;
   left -= *size;
-  return size;
+  absl::FixedArray<std::byte> bytes(*size);
+  reader.Read(bytes.size(), bytes.data());
+  if (!header.ParseFromArray(bytes.data(), bytes.size())) return std::nullopt;
+  return ReadPrefix(v1::ExchangeResponse::kPayloadFieldNumber, reader, left);
 }
 
 }  // namespace
@@ -133,21 +145,21 @@ absl::Status DecodeError(const v1::Chunk& chunk) {
   return error;
 }
 
+std::optional<size_t> DecodeHead(Piece head, v1::ResponseHeader& header) {
+  PieceReader reader({&head, 1});
+  size_t left = head.size();
+  if (!ReadHeader(reader, left, header)) return std::nullopt;
+  return head.size() - left;
+}
+
 absl::StatusOr<PieceReader> DecodeResponse(std::span<const Piece> pieces,
                                            v1::ResponseHeader& header) {
   const auto malformed = [] { return Internal("it sent a malformed message"); };
   size_t left = 0;
   for (const Piece piece : pieces) left += piece.size();
   PieceReader reader(pieces);
-
-  const auto header_size =
-      ReadPrefix(v1::ExchangeResponse::kHeaderFieldNumber, reader, left);
-  if (!header_size) return malformed();
-  std::string bytes(*header_size, '\0');
-  reader.Read(bytes.size(), reinterpret_cast<std::byte*>(bytes.data()));
-  auto payload =
-      ReadPrefix(v1::ExchangeResponse::kPayloadFieldNumber, reader, left);
-  if (!payload || !header.ParseFromString(bytes)) return malformed();
+  std::optional<size_t> payload = ReadHeader(reader, left, header);
+  if (!payload || *payload > left) return malformed();
   for (const v1::Chunk& chunk : header.chunks()) {
     if (chunk.size() > *payload) return malformed();
     *payload -= chunk.size();

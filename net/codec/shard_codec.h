@@ -4,6 +4,7 @@
 #define ROWCALL_NET_CODEC_SHARD_CODEC_H_
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -39,6 +40,10 @@ absl::StatusOr<DecodedCall> Decode(const v1::Call& message);
 // A call's error, with its reason.
 void EncodeError(const absl::Status& error, v1::Chunk& chunk);
 absl::Status DecodeError(const v1::Chunk& chunk);
+
+// Parses the header at the start of an ExchangeResponse, and returns where the
+// payload begins. Empty if `head` ends before that, or is malformed.
+std::optional<size_t> DecodeHead(Piece head, v1::ResponseHeader& header);
 
 // Parses an ExchangeResponse's header, and returns a reader of its payload,
 // which holds exactly the header's chunks.

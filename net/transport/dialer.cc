@@ -67,11 +67,12 @@ std::shared_ptr<grpc::Channel> Dialer::Dial(
   return grpc::CreateCustomChannel(address, transport_, arguments);
 }
 
+std::string Dialer::Token() const {
+  return tokens_ ? tokens_->Current()->front() : "";
+}
+
 void Dialer::Authorize(grpc::ClientContext& context) const {
-  if (tokens_) {
-    context.AddMetadata("authorization",
-                        "Bearer " + tokens_->Current()->front());
-  }
+  if (tokens_) context.AddMetadata("authorization", "Bearer " + Token());
 }
 
 }  // namespace rowcall

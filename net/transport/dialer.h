@@ -30,7 +30,9 @@ class Dialer {
   std::shared_ptr<grpc::Channel> Dial(const std::string& address,
                                       const std::string& authority) const;
 
-  // Adds the bearer token, as its file has it now, to a call.
+  // The bearer token, as its file has it now; empty if there is no file.
+  std::string Token() const;
+  // Adds that token to a call.
   void Authorize(grpc::ClientContext& context) const;
 
  private:

@@ -1,10 +1,12 @@
 #include "net/transport/grpc_transport.h"
 
+#include <atomic>
 #include <list>
 #include <utility>
 
 #include "core/base/reason.h"
 #include "core/base/status.h"
+#include "grpcpp/alarm.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/completion_queue.h"
@@ -36,10 +38,12 @@ class GrpcStream final : public Stream {
     call_->StartCall(Begin(started_));
   }
 
-  void Write(codec::Message message) override {
-    if (finishing_) return;
-    call_->Write(std::move(message).Release(), Begin(written_));
-    Listen();
+  bool Write(codec::Message message) override {
+    if (!finishing_) {
+      call_->Write(std::move(message).Release(), Begin(written_));
+      Listen();
+    }
+    return false;
   }
 
   void Listen() override {
@@ -51,6 +55,8 @@ class GrpcStream final : public Stream {
     context_.TryCancel();
     Listen();
   }
+
+  std::string_view transport() const override { return kGrpcName; }
 
   // Returns whether the stream has nothing left to wait for.
   bool Handle(const Tag& tag, bool ok) {
@@ -117,13 +123,13 @@ class GrpcStream final : public Stream {
 };
 
 // Streams that share one completion queue.
-class GrpcTransport final : public Transport {
+class QueuedTransport final : public GrpcTransport {
  public:
-  explicit GrpcTransport(Dialer dialer) : dialer_(std::move(dialer)) {}
+  explicit QueuedTransport(Dialer dialer) : dialer_(std::move(dialer)) {}
 
-  ~GrpcTransport() override {
+  ~QueuedTransport() override {
     for (GrpcStream& stream : streams_) stream.Abandon();
-    while (!streams_.empty()) {
+    while (!empty() || interrupted_.load()) {
       if (Wait(std::chrono::seconds(1))) Dispatch();
     }
     queue_.Shutdown();
@@ -133,6 +139,7 @@ class GrpcTransport final : public Transport {
   Stream* Open(const Endpoint& endpoint, Stream::Listener& listener) override {
     GrpcStream& stream = streams_.emplace_back(listener);
     stream.Start(dialer_, endpoint, queue_);
+    empty_ = false;
     return &stream;
   }
 
@@ -149,26 +156,41 @@ class GrpcTransport final : public Transport {
   }
 
   void Dispatch() override {
+    if (tag_ == &alarm_) {
+      interrupted_ = false;
+      return;
+    }
     const auto& tag = *static_cast<const GrpcStream::Tag*>(tag_);
     GrpcStream* stream = tag.stream;
     if (stream->Handle(tag, ok_)) {
       streams_.remove_if(
           [stream](const GrpcStream& other) { return &other == stream; });
+      empty_ = streams_.empty();
     }
+  }
+
+  bool empty() const override { return empty_.load(); }
+
+  void Interrupt() override {
+    if (interrupted_.exchange(true)) return;
+    alarm_.Set(&queue_, gpr_inf_past(GPR_CLOCK_MONOTONIC), &alarm_);
   }
 
  private:
   const Dialer dialer_;
   grpc::CompletionQueue queue_;
   std::list<GrpcStream> streams_;
-  void* tag_ = nullptr;  // With `ok_`, the last event.
+  std::atomic<bool> empty_ = true;
+  grpc::Alarm alarm_;
+  std::atomic<bool> interrupted_ = false;  // Until its event is dispatched.
+  void* tag_ = nullptr;                    // With `ok_`, the last event.
   bool ok_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> NewGrpcTransport(Dialer dialer) {
-  return std::make_unique<GrpcTransport>(std::move(dialer));
+std::unique_ptr<GrpcTransport> NewGrpcTransport(Dialer dialer) {
+  return std::make_unique<QueuedTransport>(std::move(dialer));
 }
 
 }  // namespace rowcall

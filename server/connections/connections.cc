@@ -96,7 +96,7 @@ struct Connections::Connection {
   int64_t settled ABSL_GUARDED_BY(mutex) = 0;
 };
 
-Connections::Visit::Visit(Connections& connections, std::string_view peer,
+Connections::Visit::Visit(Connections& connections, const std::string& peer,
                           Caller caller, int64_t header_bytes,
                           std::function<void()> wake)
     : patience_(connections.options_.patience),
@@ -104,9 +104,8 @@ Connections::Visit::Visit(Connections& connections, std::string_view peer,
       wake_(std::move(wake)),
       refused_bytes_(connections.unrefusable_) {
   {
-    const std::string address = PeerFromUri(peer);
     const std::shared_lock lock(connections.mutex_);
-    const auto found = connections.by_peer_.find(address);
+    const auto found = connections.by_peer_.find(peer);
     if (found == connections.by_peer_.end()) return;
     connection_ = found->second;
   }

@@ -7,7 +7,6 @@
 #include <memory>
 #include <shared_mutex>
 #include <string>
-#include <string_view>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
@@ -35,6 +34,8 @@ inline constexpr int64_t kHeadwayBytes = int64_t{64} << 10;
 // the RPCs that are waiting. Where that fails, it refuses the messages that are
 // still arriving, or closes the connection.
 //
+// A direct connection is treated as if it had one RPC.
+//
 // The Listener's thread calls its methods. Each RPC has a Visit, on any thread.
 class Connections {
   struct Connection;
@@ -56,9 +57,9 @@ class Connections {
   // the read up if there is a refusal(). For one thread at a time.
   class Visit {
    public:
-    // `peer` is as gRPC gives it. `wake` is called, on another thread, when
-    // there is a refusal().
-    Visit(Connections& connections, std::string_view peer, Caller caller,
+    // `peer` is as WatchedSocket::peer(). `wake` is called, on another thread,
+    // when there is a refusal().
+    Visit(Connections& connections, const std::string& peer, Caller caller,
           int64_t header_bytes, std::function<void()> wake);
     Visit(const Visit&) = delete;
     ~Visit();
@@ -100,6 +101,7 @@ class Connections {
   Connections(const Options& options, MemoryBudget& budget);
   ~Connections();
 
+  Clock::duration patience() const { return options_.patience; }
   bool empty() const { return by_peer_.empty(); }
 
   // Returns whether another connection may be accepted. At the limit, it closes

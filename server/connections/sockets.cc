@@ -97,12 +97,6 @@ std::optional<sockaddr_storage> PeerOf(int descriptor) {
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  const int error = errno;
-  if (number_ >= 0) close(number_);
-  errno = error;
-}
-
 absl::StatusOr<ListeningSockets> Listen(const std::string& address) {
   const std::string context = "cannot listen on " + address;
   ASSIGN_OR_RETURN(const HostPort parts, ParseAddress(address));

@@ -9,26 +9,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "net/transport/descriptor.h"
 
 namespace rowcall {
-
-// Owns a file descriptor, or holds -1.
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(other.Release()) {}
-  ~Descriptor();
-
-  int get() const { return number_; }
-  int Release() { return std::exchange(number_, -1); }
-
- private:
-  int number_;
-};
 
 struct ListeningSockets {
   std::vector<Descriptor> sockets;  // Non-blocking.
@@ -40,9 +26,10 @@ struct ListeningSockets {
 // both families. The error gives the system's reason.
 absl::StatusOr<ListeningSockets> Listen(const std::string& address);
 
-// Reads the byte counts of a socket that gRPC owns, and can shut it down. gRPC
-// may close the socket at any time, and its descriptor may then be reused, so
-// each method checks that the descriptor still has the same peer.
+// Reads the byte counts of a socket that another thread owns, and can shut it
+// down. That thread may close the socket at any time, and its descriptor may
+// then be reused, so each method checks that the descriptor still has the same
+// peer.
 class WatchedSocket {
  public:
   // Empty if it is no longer connected.

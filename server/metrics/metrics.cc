@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "core/base/status.h"
+#include "net/transport/transport.h"
 #include "prometheus/collectable.h"
 #include "prometheus/exposer.h"
 #include "server/metrics/scrape.h"
@@ -137,6 +138,11 @@ class Exporter {
 // Counts what the services and the router report, for the Exporter to collect.
 class LiveMetrics : public Metrics {
  public:
+  LiveMetrics() {
+    streams_.try_emplace(kDirectName);
+    streams_.try_emplace(kGrpcName);
+  }
+
   absl::StatusOr<std::shared_ptr<void>> Export(
       const MetricSources& sources) override {
     sources_.emplace(sources);
@@ -190,6 +196,10 @@ class LiveMetrics : public Metrics {
     });
   }
 
+  void OnRouterStreams(std::string_view transport, int change) override {
+    streams_.at(transport) += change;
+  }
+
   void OnShed() override { shed_.Add(); }
   void OnRetry() override { retries_.Add(); }
   void OnHedge() override { hedges_.Add(); }
@@ -233,6 +243,11 @@ class LiveMetrics : public Metrics {
     Scrape scrape;
     AddApi(public_, scrape);
     AddApi(shard_, scrape);
+    for (const auto& [transport, count] : streams_) {
+      scrape.Add("rowcall_shard_streams",
+                 "Streams that routers have open to this server.", count.load(),
+                 {{"transport", std::string(transport)}});
+    }
     scrape.Add("rowcall_shed_requests_total",
                "Lookups refused or dropped for overload.", shed_.value());
     scrape.Add("rowcall_partial_replies_total",
@@ -259,6 +274,7 @@ class LiveMetrics : public Metrics {
   Api public_{"public"};
   Api shard_{"shard"};
   Labelled<int, ShardAnswers> answers_;
+  std::map<std::string_view, std::atomic<int>> streams_;  // By transport.
   Counter shed_;
   Counter partial_replies_;
   Counter retries_;
@@ -277,6 +293,7 @@ class NoMetrics : public Metrics {
   void OnShardQuery(const ModelInfo&, const TableInfo&, int64_t,
                     int64_t) override {}
   void OnShardAnswer(int, int64_t, nanoseconds) override {}
+  void OnRouterStreams(std::string_view, int) override {}
   void OnShed() override {}
   void OnRetry() override {}
   void OnHedge() override {}

@@ -74,25 +74,30 @@ absl::StatusOr<std::unique_ptr<Authenticator>> Authenticator::Create(
 }
 
 absl::Status Authenticator::Authorize(const grpc::ServerContext& context) {
-  absl::Status status = Check(context);
+  return Authorize(
+      {.token = BearerToken(context),
+       .has_certificate = require_client_cert_ && HasCertificate(context)});
+}
+
+absl::Status Authenticator::Authorize(const Proof& proof) {
+  absl::Status status = Check(proof);
   if (!status.ok()) ++refusals_;
   return status;
 }
 
-absl::Status Authenticator::Check(const grpc::ServerContext& context) const {
-  if (require_client_cert_ && !HasCertificate(context)) {
+absl::Status Authenticator::Check(const Proof& proof) const {
+  if (require_client_cert_ && !proof.has_certificate) {
     return Unauthenticated(
         "this server requires a client certificate, and the call came "
         "without one");
   }
   if (tokens_ == nullptr) return absl::OkStatus();
-  const std::string_view token = BearerToken(context);
-  if (token.empty()) {
+  if (proof.token.empty()) {
     return Unauthenticated(
         "this server requires a token; send it as \"authorization: Bearer "
         "TOKEN\"");
   }
-  if (!IsOneOf(token, *tokens_->Current())) {
+  if (!IsOneOf(proof.token, *tokens_->Current())) {
     return Unauthenticated("the token is not in this server's token file");
   }
   return absl::OkStatus();

@@ -2,8 +2,10 @@
 #define ROWCALL_SERVER_SERVICES_AUTHENTICATOR_H_
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "net/security/token_file.h"
@@ -15,6 +17,9 @@ class ServerCredentials;
 }  // namespace grpc
 
 namespace rowcall {
+
+// A token can be revoked while its stream is open, so streams ask this often.
+inline constexpr std::chrono::seconds kAuthorizationInterval{1};
 
 // Decides who may call. Certificates and tokens follow their files within
 // about a second. Thread-safe.
@@ -29,8 +34,15 @@ class Authenticator {
     return credentials_;
   }
 
+  // What a caller has shown.
+  struct Proof {
+    std::string_view token;
+    bool has_certificate = false;
+  };
+
   // UNAUTHENTICATED unless the caller has shown all that is required. Every
   // method but the health checks must ask.
+  absl::Status Authorize(const Proof& proof);
   absl::Status Authorize(const grpc::ServerContext& context);
 
   int64_t refusals() const { return refusals_.load(); }
@@ -38,7 +50,7 @@ class Authenticator {
  private:
   Authenticator() = default;
 
-  absl::Status Check(const grpc::ServerContext& context) const;
+  absl::Status Check(const Proof& proof) const;
 
   std::shared_ptr<grpc::ServerCredentials> credentials_;
   bool require_client_cert_ = false;

@@ -49,9 +49,9 @@ codec::Message Encode(Health::ServingStatus status) {
 }
 
 // Health/Check.
-class Check final : public Responder {
+class Check final : public GrpcResponder {
  public:
-  Check(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}
+  Check(ServiceContext& context, Rpc& rpc) : GrpcResponder(context, rpc) {}
 
   void OnMessage(std::unique_ptr<Inbound> message) override {
     const absl::StatusOr<std::string> service = ServiceAskedFor(*message);
@@ -64,9 +64,9 @@ class Check final : public Responder {
 };
 
 // Health/Watch, which sends the status again whenever it changes.
-class Watch final : public Responder {
+class Watch final : public GrpcResponder {
  public:
-  Watch(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}
+  Watch(ServiceContext& context, Rpc& rpc) : GrpcResponder(context, rpc) {}
 
   ~Watch() override {
     if (service_) --context_.watches;

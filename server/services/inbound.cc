@@ -15,7 +15,6 @@
 #include "core/base/status.h"
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/message.h"
-#include "net/codec/message.h"
 
 namespace rowcall {
 namespace {
@@ -63,14 +62,26 @@ std::optional<int64_t> Inflate(std::span<const Piece> pieces, int64_t most,
 }  // namespace
 
 Inbound::Inbound(grpc::ByteBuffer& buffer, Limit limit, MemoryAccount& account)
-    : compressed_(IsCompressed(buffer)), limit_(limit), own_memory_(account) {
+    : arrived_(buffer.Length()),
+      compressed_(IsCompressed(buffer)),
+      limit_(limit),
+      own_memory_(account) {
   buffer_.Swap(&buffer);
-  held_ = buffer_.Length();
+  own_memory_.Force(held_);
+}
+
+Inbound::Inbound(codec::Received blocks, Limit limit, MemoryAccount& account)
+    : blocks_(std::move(blocks)),
+      arrived_(blocks_.size()),
+      compressed_(false),
+      limit_(limit),
+      own_memory_(account) {
+  ROWCALL_ASSERT(blocks_.pieces.size() == blocks_.owners.size());
   own_memory_.Force(held_);
 }
 
 absl::Status Inbound::MoveTo(Reservation& memory) {
-  if (std::cmp_greater(buffer_.Length(), limit_.bytes)) return TooLarge();
+  if (arrived_ > limit_.bytes) return TooLarge();
   own_memory_.Force(0);
   memory_ = &memory;
   return Hold(std::exchange(held_, 0));
@@ -83,7 +94,7 @@ absl::Status Inbound::Hold(int64_t bytes) {
 }
 
 bool Inbound::IsLargerThan(int64_t bytes) const {
-  if (std::cmp_greater(buffer_.Length(), bytes)) return true;
+  if (arrived_ > bytes) return true;
   if (!compressed_) return false;
   grpc::ByteBuffer copy = buffer_;
   return Inflate(codec::Received::From(copy).pieces, bytes, nullptr) > bytes;
@@ -96,24 +107,28 @@ absl::Status Inbound::TooLarge() const {
 }
 
 absl::StatusOr<Piece> Inbound::Open() {
-  const auto arrived = static_cast<int64_t>(buffer_.Length());
-  if (arrived > limit_.bytes) return TooLarge();
+  if (arrived_ > limit_.bytes) return TooLarge();
   if (compressed_) return OpenCompressed();
+  if (blocks_.pieces.size() == 1) return blocks_.pieces[0];
 
-  // Each slice is freed once it is copied, so the message is never held twice.
-  opened_ = std::make_unique_for_overwrite<std::byte[]>(arrived);
+  // Each piece is freed once it is copied, so the message is never held twice.
+  opened_ = std::make_unique_for_overwrite<std::byte[]>(arrived_);
+  std::byte* out = opened_.get();
+  for (size_t i = 0; i < blocks_.pieces.size(); ++i) {
+    out = std::ranges::copy(blocks_.pieces[i], out).out;
+    blocks_.owners[i].reset();
+  }
   std::vector<grpc::Slice> slices;
-  if (arrived > 0 && !buffer_.Dump(&slices).ok()) {
+  if (buffer_.Length() > 0 && !buffer_.Dump(&slices).ok()) {
     return Internal("gRPC cannot show the message");
   }
   buffer_.Clear();
-  std::byte* out = opened_.get();
   for (grpc::Slice& slice : slices) {
     out = std::copy_n(reinterpret_cast<const std::byte*>(slice.begin()),
                       slice.size(), out);
     slice = grpc::Slice();
   }
-  return Piece(opened_.get(), arrived);
+  return Piece(opened_.get(), arrived_);
 }
 
 // Inflating twice, first only to count, takes no memory for a message that is

@@ -11,6 +11,8 @@
 #include "core/base/piece_reader.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "net/codec/fields.h"
+#include "net/codec/message.h"
+#include "server/options.h"
 
 namespace google::protobuf {
 class Message;
@@ -29,9 +31,16 @@ class Inbound {
     const char* source;  // Ends the error's message.
   };
 
+  static Limit RequestLimit(const ServerOptions& options) {
+    return {options.max_request_bytes,
+            "(--max-request-bytes); split the request"};
+  }
+
   // Empties `buffer`. `account` holds the bytes until it is parsed or
   // destroyed.
   Inbound(grpc::ByteBuffer& buffer, Limit limit, MemoryAccount& account);
+  // For the direct transport. Each piece must have an owner of its own.
+  Inbound(codec::Received blocks, Limit limit, MemoryAccount& account);
 
   // Has `memory` hold them instead, if it can. It must outlive this object.
   absl::Status MoveTo(Reservation& memory);
@@ -55,12 +64,15 @@ class Inbound {
   absl::Status TooLarge() const;
   absl::Status Hold(int64_t bytes);
 
+  // It came as one of these two.
   grpc::ByteBuffer buffer_;
+  codec::Received blocks_;
+  const int64_t arrived_;
   const bool compressed_;
   const Limit limit_;
   Reservation own_memory_;
   Reservation* memory_ = &own_memory_;
-  int64_t held_ = 0;  // Its part of `memory_`.
+  int64_t held_ = arrived_;  // Its part of `memory_`.
   std::unique_ptr<std::byte[]> opened_;
 };
 

@@ -8,6 +8,7 @@
 #include "core/lookup/plan.h"
 #include "net/codec/description_codec.h"
 #include "net/codec/lookup_server_codec.h"
+#include "net/transport/transport.h"
 #include "server/services/event_loop.h"
 #include "server/services/responder.h"
 
@@ -19,9 +20,9 @@ constexpr int64_t kLargeRequestBytes = int64_t{256} << 10;
 
 // Admits and decodes a public lookup, gives it to the server's own router, and
 // encodes the reply.
-class Lookup final : public Responder {
+class Lookup final : public GrpcResponder {
  public:
-  Lookup(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}
+  Lookup(ServiceContext& context, Rpc& rpc) : GrpcResponder(context, rpc) {}
 
   void OnMessage(std::unique_ptr<Inbound> message) override {
     inbound_ = std::move(message);
@@ -141,9 +142,9 @@ class Lookup final : public Responder {
 };
 
 // Answers from the router's view of the cluster.
-class Describe final : public Responder {
+class Describe final : public GrpcResponder {
  public:
-  Describe(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}
+  Describe(ServiceContext& context, Rpc& rpc) : GrpcResponder(context, rpc) {}
 
   // The request has no fields.
   void OnMessage(std::unique_ptr<Inbound> message) override {
@@ -157,7 +158,12 @@ class Describe final : public Responder {
   absl::StatusOr<codec::Message> Answer(Inbound& message) {
     RETURN_IF_ERROR(message.Open().status());
     ASSIGN_OR_RETURN(slot_, context_.public_admission.TakeSlot());
-    ASSIGN_OR_RETURN(const Description description, context_.router.Describe());
+    ASSIGN_OR_RETURN(Description description, context_.router.Describe());
+    for (ServerInfo& server : description.servers) {
+      if (server.address != context_.options.listen) continue;
+      server.transport =
+          context_.options.OffersDirect() ? kDirectName : kGrpcName;
+    }
     codec::Message response;
     response.Append(codec::Encode(description));
     RETURN_IF_ERROR(memory_.Resize(response.size()));

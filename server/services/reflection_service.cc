@@ -74,9 +74,9 @@ Answer Reflect(const Question& question) {
 }
 
 // Lets tools such as grpcurl call the API without its .proto files.
-class Reflection final : public Responder {
+class Reflection final : public GrpcResponder {
  public:
-  Reflection(ServiceContext& context, Rpc& rpc) : Responder(context, rpc) {}
+  Reflection(ServiceContext& context, Rpc& rpc) : GrpcResponder(context, rpc) {}
 
   void OnMessage(std::unique_ptr<Inbound> message) override {
     if (const absl::Status status = Reply(*message); !status.ok()) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <stop_token>
+#include <string_view>
 
 #include "absl/time/time.h"
 #include "core/base/worker_pool.h"
@@ -17,13 +18,12 @@ namespace rowcall {
 
 class EventLoop;
 
-// One RPC, as its Responder drives it. Methods are for the loop's thread, but
-// stop() is for any, as are those after it in an RPC with one message each way.
-class Rpc {
+// The messages of one RPC, as its Responder drives them. gRPC and the direct
+// transport each carry them. Methods are for the loop's thread, but stop() is
+// for any.
+class RpcStream {
  public:
-  virtual ~Rpc() = default;
-
-  virtual EventLoop& loop() = 0;
+  virtual ~RpcStream() = default;
 
   // One of each may be under way. The first read is made unasked.
   virtual void Read() = 0;
@@ -38,13 +38,23 @@ class Rpc {
 
   // Says that the RPC is over, or that its caller has gone.
   virtual std::stop_token stop() const = 0;
+
+  // Each RPC is finished exactly once.
+  virtual void Finish(const absl::Status& status) = 0;
+};
+
+// One RPC of gRPC's. If it has one message each way, all but loop() may be
+// called on any thread, and so may Finish(). Off the loop's thread, the RPC and
+// its responder may be gone when Finish() returns.
+class Rpc : public RpcStream {
+ public:
+  virtual EventLoop& loop() = 0;
+
   virtual absl::Duration TimeLeft() const = 0;
   // Tells the caller's retry policy that trying again would not help.
   virtual void DiscourageRetries() = 0;
 
-  // Each RPC ends with exactly one of these. Off the loop's thread, the RPC and
-  // its responder may be gone when they return.
-  virtual void Finish(const absl::Status& status) = 0;
+  using RpcStream::Finish;
   virtual void Finish(codec::Message reply) = 0;
 };
 
@@ -57,21 +67,29 @@ class Responder {
   virtual void OnMessage(std::unique_ptr<Inbound> message) = 0;
 
   // The caller has no more messages, or has gone.
-  virtual void OnLastMessage() {
-    OnError(absl::InvalidArgumentError("the call came without a message"));
-  }
+  virtual void OnLastMessage() = 0;
 
   // The RPC cannot go on: the caller is not authorised, a message was refused
   // while it arrived, or a write failed. Must finish it.
-  virtual void OnError(const absl::Status& error) { rpc_.Finish(error); }
+  virtual void OnError(const absl::Status& error) = 0;
 
   virtual void OnWritten() {}
 
   // Ten times a second, and when the server's state has changed.
   virtual void Tick() {}
+};
+
+// The base of the methods that only gRPC carries.
+class GrpcResponder : public Responder {
+ public:
+  void OnLastMessage() override {
+    OnError(absl::InvalidArgumentError("the call came without a message"));
+  }
+  void OnError(const absl::Status& error) override { rpc_.Finish(error); }
 
  protected:
-  Responder(ServiceContext& context, Rpc& rpc) : context_(context), rpc_(rpc) {}
+  GrpcResponder(ServiceContext& context, Rpc& rpc)
+      : context_(context), rpc_(rpc) {}
 
   ServiceContext& context_;
   Rpc& rpc_;
@@ -81,10 +99,14 @@ using MakeResponder = std::unique_ptr<Responder>(ServiceContext&, Rpc&);
 
 MakeResponder RespondToLookup;
 MakeResponder RespondToDescribe;
-MakeResponder RespondToExchange;
 MakeResponder RespondToHealthCheck;
 MakeResponder RespondToHealthWatch;
 MakeResponder RespondToReflection;
+
+// `transport` is the name of what carries it, and must be a constant.
+std::unique_ptr<Responder> RespondToExchange(ServiceContext& context,
+                                             RpcStream& rpc,
+                                             std::string_view transport);
 
 }  // namespace rowcall
 

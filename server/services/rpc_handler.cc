@@ -12,6 +12,8 @@
 #include "core/base/mutex.h"
 #include "core/base/reason.h"
 #include "net/codec/error_details.h"
+#include "net/transport/transport.h"
+#include "server/connections/sockets.h"
 #include "server/services/authenticator.h"
 #include "server/services/responder.h"
 
@@ -39,7 +41,10 @@ constexpr auto kMethods = std::to_array<Method>({
      .respond = RespondToLookup,
      .caller = Caller::kClient},
     {.name = "/rowcall.v1.ShardService/Exchange",
-     .respond = RespondToExchange,
+     .respond =
+         [](ServiceContext& context, Rpc& rpc) {
+           return RespondToExchange(context, rpc, kGrpcName);
+         },
      .caller = Caller::kRouter,
      .is_stream = true},
     {.name = "/rowcall.v1.EmbeddingService/Describe",
@@ -104,7 +109,6 @@ class RpcHandler final : public Handler, private Rpc {
             DeadlineExceeded("the message stopped arriving (--write-timeout)"));
       }
     }
-    // A token can be revoked while its stream is open.
     if ((reading_ || writing_) && now >= next_authorization_) {
       if (const absl::Status status = Authorize(now); !status.ok())
         Fail(status);
@@ -196,7 +200,7 @@ class RpcHandler final : public Handler, private Rpc {
   }
 
   absl::Status Authorize(Clock::time_point now) {
-    next_authorization_ = now + std::chrono::seconds(1);
+    next_authorization_ = now + kAuthorizationInterval;
     if (finished_.load() || method_->caller == Caller::kStranger)
       return absl::OkStatus();
     return source_.context.authenticator.Authorize(rpc_);
@@ -237,8 +241,8 @@ class RpcHandler final : public Handler, private Rpc {
     for (const auto& [name, value] : rpc_.client_metadata()) {
       header_bytes += name.size() + value.size();
     }
-    visit_.emplace(source_.connections, rpc_.peer(), caller, header_bytes,
-                   [this] { loop_.Nudge(); });
+    visit_.emplace(source_.connections, PeerFromUri(rpc_.peer()), caller,
+                   header_bytes, [this] { loop_.Nudge(); });
   }
 
   void OnRead(bool ok) {
@@ -252,8 +256,7 @@ class RpcHandler final : public Handler, private Rpc {
       const Inbound::Limit limit =
           method_->is_short
               ? Inbound::Limit{kShortMessageBytes, "for this method"}
-              : Inbound::Limit{source_.context.options.max_request_bytes,
-                               "(--max-request-bytes); split the request"};
+              : Inbound::RequestLimit(source_.context.options);
       responder_->OnMessage(std::make_unique<Inbound>(
           incoming_, limit, source_.context.messages));
     }

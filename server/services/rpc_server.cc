@@ -15,6 +15,7 @@
 #include "server/connections/listener.h"
 #include "server/heap.h"
 #include "server/services/authenticator.h"
+#include "server/services/direct_loop.h"
 #include "server/services/rpc_handler.h"
 
 namespace rowcall {
@@ -66,24 +67,38 @@ class Port {
       for (EventLoop& loop : loops_) ListenForRpc(source_, loop);
     }
     for (EventLoop& loop : loops_) loop.Start();
-    listener_.emplace(
-        std::move(listening), connections_,
-        Listener::Options{
-            .write_timeout = absl::Milliseconds(
-                Milliseconds(context_.options.write_timeout)),
-            .serve = std::bind_front(&Port::Serve, this),
-            .after_inspection = std::bind_front(&Port::FitMemory, this)});
+
+    Listener::Options listener{
+        .write_timeout =
+            absl::Milliseconds(Milliseconds(context_.options.write_timeout)),
+        .serve_grpc = std::bind_front(&Port::ServeGrpc, this),
+        .after_inspection = std::bind_front(&Port::FitMemory, this)};
+    if (!source_.health_only && context_.options.OffersDirect()) {
+      for (int i = 0; i < context_.options.threads; ++i) {
+        ASSIGN_OR_RETURN(Epoll epoll, Epoll::Create());
+        direct_loops_.emplace_back(context_, connections_, std::move(epoll));
+      }
+      listener.serve_direct = std::bind_front(&Port::ServeDirect, this);
+    }
+    ASSIGN_OR_RETURN(Epoll epoll, Epoll::Create());
+    listener_.emplace(std::move(listening), connections_, std::move(epoll),
+                      std::move(listener));
     return absl::OkStatus();
   }
 
   void Stop(std::chrono::system_clock::time_point deadline) {
     listener_.reset();
+    for (DirectLoop& loop : direct_loops_) {
+      loop.Stop(Clock::now() + (deadline - std::chrono::system_clock::now()));
+    }
     if (server_) server_->Shutdown(deadline);
     for (EventLoop& loop : loops_) loop.Join();
+    for (DirectLoop& loop : direct_loops_) loop.Join();
   }
 
   void Nudge() {
     for (EventLoop& loop : loops_) loop.Nudge();
+    for (DirectLoop& loop : direct_loops_) loop.Nudge();
   }
 
  private:
@@ -125,7 +140,13 @@ class Port {
     }
   }
 
-  void Serve(int listening, int connected) {
+  // A router opens its streams together, so they go to different loops.
+  void ServeDirect(Descriptor connected) {
+    std::ranges::min_element(direct_loops_, {}, &DirectLoop::load)
+        ->Serve(std::move(connected));
+  }
+
+  void ServeGrpc(int listening, int connected) {
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters
         connection{.listener_fd = listening, .fd = connected};
     acceptor_->HandleNewConnection(&connection);
@@ -152,6 +173,7 @@ class Port {
   grpc::ResourceQuota quota_;
   int64_t quota_bytes_ = 0;
   std::list<EventLoop> loops_;
+  std::list<DirectLoop> direct_loops_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
   std::optional<Listener> listener_;

@@ -12,17 +12,23 @@ namespace {
 // Routers put calls together into messages of up to this size.
 constexpr int64_t kLargeMessageBytes = int64_t{1} << 20;
 
-// Carries a ShardSession over a gRPC stream.
+// Carries a ShardSession over a stream of either transport.
 class Exchange final : public Responder {
  public:
-  Exchange(ServiceContext& context, Rpc& rpc)
-      : Responder(context, rpc),
+  Exchange(ServiceContext& context, RpcStream& rpc, std::string_view transport)
+      : context_(context),
+        rpc_(rpc),
+        transport_(transport),
         session_({.catalog = context.catalog,
                   .limits = context.options.limits,
                   .max_request_bytes = context.options.max_request_bytes,
                   .admission = context.shard_admission,
                   .messages = context.messages,
-                  .observer = context.observer}) {}
+                  .observer = context.observer}) {
+    context_.observer.OnRouterStreams(transport_, 1);
+  }
+
+  ~Exchange() override { context_.observer.OnRouterStreams(transport_, -1); }
 
   void OnMessage(std::unique_ptr<Inbound> message) override {
     message_ = std::move(message);
@@ -99,6 +105,9 @@ class Exchange final : public Responder {
     }
   }
 
+  ServiceContext& context_;
+  RpcStream& rpc_;
+  const std::string_view transport_;
   ShardSession session_;
 
   // A worker has the next three while `opening_`.
@@ -114,8 +123,9 @@ class Exchange final : public Responder {
 }  // namespace
 
 std::unique_ptr<Responder> RespondToExchange(ServiceContext& context,
-                                             Rpc& rpc) {
-  return std::make_unique<Exchange>(context, rpc);
+                                             RpcStream& rpc,
+                                             std::string_view transport) {
+  return std::make_unique<Exchange>(context, rpc, transport);
 }
 
 }  // namespace rowcall

@@ -28,6 +28,7 @@ class NoObserver : public ServiceObserver {
   void OnShardCall(absl::StatusCode, std::chrono::nanoseconds) override {}
   void OnShardQuery(const ModelInfo&, const TableInfo&, int64_t,
                     int64_t) override {}
+  void OnRouterStreams(std::string_view, int) override {}
   void OnShed() override {}
 };
 

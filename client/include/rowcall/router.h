@@ -18,6 +18,10 @@ namespace rowcall {
 // Destroying it cancels the lookups that are still running.
 class Router : public Client {
  public:
+  // kAuto uses the faster direct transport with each server that offers it,
+  // unless TLS is on, and gRPC with the others.
+  enum class TransportMode : uint8_t { kAuto, kGrpc };
+
   struct Options {
     // `HOST:PORT` of every server, in any order. A DNS name stands for all its
     // addresses.
@@ -36,6 +40,8 @@ class Router : public Client {
     // results.
     int64_t max_calls_in_flight = 1024;
     int64_t max_bytes_in_flight = int64_t{1} << 30;
+
+    TransportMode transport = TransportMode::kAuto;
   };
 
   // Returns once the targets form one cluster with a server for every shard.

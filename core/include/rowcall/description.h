@@ -74,6 +74,8 @@ struct ServerInfo {
   bool ready = false;
   std::string problem;  // Why it gets no requests; empty if it does.
   std::vector<ModelStatus> models;
+  // How it is reached: "direct" or "grpc". Empty if it is not, or is an Engine.
+  std::string transport;
 };
 
 struct Description {

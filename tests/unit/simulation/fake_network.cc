@@ -1,7 +1,5 @@
 #include "tests/unit/simulation/fake_network.h"
 
-#include <grpcpp/support/byte_buffer.h>
-
 #include <optional>
 #include <tuple>
 #include <utility>
@@ -15,13 +13,11 @@ namespace {
 
 using Bytes = std::shared_ptr<const std::vector<std::byte>>;
 
-Bytes Flatten(codec::Message message) {
-  grpc::ByteBuffer buffer = std::move(message).Release();
-  const codec::Received received = codec::Received::From(buffer);
+Bytes Flatten(const codec::Message& message) {
   auto bytes = std::make_shared<std::vector<std::byte>>();
-  for (const Piece piece : received.pieces) {
+  message.Visit([&](Piece piece) {
     bytes->insert(bytes->end(), piece.begin(), piece.end());
-  }
+  });
   return bytes;
 }
 
@@ -69,15 +65,20 @@ class Connection final : public Stream,
     });
   }
 
-  void Write(codec::Message message) override {
+  bool Write(codec::Message message) override {
     EXPECT_TRUE(std::exchange(writable_, false));
-    Travel(to_server_, [this, bytes = Flatten(std::move(message))] {
+    Travel(to_server_, [this, bytes = Flatten(message)] {
       requests_.push_back(bytes);
       Work();
     });
-    SignalWritable();
     Listen();
+    // As the direct transport mostly does, and gRPC never.
+    writable_ = world_.Between(0, 1) == 1;
+    if (!writable_) SignalWritable();
+    return writable_;
   }
+
+  std::string_view transport() const override { return "fake"; }
 
   void Listen() override {
     EXPECT_NE(listener_, nullptr);
@@ -110,7 +111,7 @@ class Connection final : public Stream,
     std::optional<codec::Message> response = session_->Respond();
     if (!response) return;
     sending_ = true;
-    Send(Flatten(*std::move(response)));
+    Send(Flatten(*response));
     Later([this] {
       sending_ = false;
       if (open()) session_->OnSent();
@@ -161,10 +162,26 @@ class Connection final : public Stream,
       if (!response.ok()) {
         return std::exchange(listener_, nullptr)->OnClosed(response.status());
       }
-      const Piece whole = **response;
-      const size_t cut = world_.Between(0, std::ssize(whole));
-      listener_->OnMessage({{whole.first(cut), whole.subspan(cut)}, *response});
+      listener_->OnMessage(Arrive(*response));
     }));
+  }
+
+  // Cuts a response in two, and puts what it can of the second part in rooms.
+  codec::Received Arrive(const Bytes& response) {
+    Piece rest = *response;
+    const Piece head = rest.first(world_.Between(0, std::ssize(rest)));
+    rest = rest.subspan(head.size());
+    codec::Received message{{head}, {response}};
+    std::vector<Room> rooms;
+    listener_->FindRooms(head, head.size(), rooms);
+    for (const Room room : rooms) {
+      ROWCALL_ASSERT(room.size() <= rest.size());
+      std::ranges::copy(rest.first(room.size()), room.begin());
+      message.pieces.push_back(room);
+      rest = rest.subspan(room.size());
+    }
+    message.pieces.push_back(rest);
+    return message;
   }
 
   World& world_;

@@ -63,6 +63,7 @@ class ServerInfo:
     ready: bool
     problem: str
     models: dict[str, ModelStatus]
+    transport: str = ""
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,7 @@ def _server(server: Reader) -> ServerInfo:
         ready=bool(server.integer(3)),
         problem=server.text(4),
         models={status.text(1): _status(status) for status in server.messages(5)},
+        transport=server.text(6),
     )
 
 
