@@ -12,6 +12,9 @@ def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the long forms of the fault tests")
     parser.addoption("--soak", type=int, metavar="SECONDS", help="set the soak test's length")
     parser.addoption("--seed", type=int, default=0, help="seed the randomised tests")
+    parser.addoption(
+        "--transport", choices=["auto", "grpc"], default="auto", help="servers' --transport"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -33,23 +36,23 @@ def pytest_runtest_makereport():
     return report
 
 
-def _open_lab(directory):
-    with Lab(directory) as lab:
+def _open_lab(directory, config):
+    with Lab(directory, config.getoption("--transport")) as lab:
         _labs.append(lab)
         yield lab
         _labs.remove(lab)
 
 
 @pytest.fixture
-def lab(tmp_path):
+def lab(tmp_path, pytestconfig):
     """Starts processes, and stops them after the test."""
-    yield from _open_lab(tmp_path)
+    yield from _open_lab(tmp_path, pytestconfig)
 
 
 @pytest.fixture(scope="module")
-def module_lab(tmp_path_factory):
+def module_lab(tmp_path_factory, pytestconfig):
     """The same, for a cluster that the tests of one file share."""
-    yield from _open_lab(tmp_path_factory.mktemp("module"))
+    yield from _open_lab(tmp_path_factory.mktemp("module"), pytestconfig)
 
 
 @pytest.fixture(scope="session")

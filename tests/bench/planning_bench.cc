@@ -43,7 +43,7 @@ absl::Status Measure(benchmark::State& state,
     ASSIGN_OR_RETURN(Plan plan, Plan::Create(request, model, options));
     Piece rest = answers;
     for (ShardCall& call : plan.calls()) {
-      call.answer.pieces = {rest.first(call.answer_bytes)};
+      call.answer.Add(rest.first(call.answer_bytes));
       rest = rest.subspan(call.answer_bytes);
     }
     RETURN_IF_ERROR(plan.Merge().status());

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures Rowcall beside its peers on this machine, and marks each target met or missed.
 
-It starts every server itself, on the loopback interface. Stores are found on PATH; TensorFlow and
+It starts every server itself, on loopback or in a private network. Stores are found on PATH; TensorFlow and
 PyTorch, in the Python that runs this. A full run needs 16 GiB of memory, and 6 GB in TMPDIR.
 """
 
@@ -43,6 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, help="timed runs of each system in a pair (5)")
     add("--seconds", type=float, help="the length of each (1)")
     add("--max-rows", type=int, help="the cap on the tables of rm1, rm2 and dlrm-v2")
+    add("--release", type=Path, metavar="DIR", help="an earlier release's build, with its tests")
     add("--lock", default="", metavar="COMMAND", help="held while timing, as 'flock FILE' is")
     add("--json", type=Path, metavar="FILE", help="also write every round's figures there")
     add("--update-docs", action="store_true", help="put these rows in docs/performance.md")
@@ -88,7 +89,8 @@ def run_network(rows: set[str], options: argparse.Namespace) -> bool:
         options.rounds or rounds, options.seconds or seconds, options.lock, tune=not options.quick
     )
     max_rows = options.max_rows or (2000 if options.quick else None)
-    suite = Suite(rows, stores, others, table_rows, max_rows, watch)
+    release = options.release and options.release.resolve() / "bin"
+    suite = Suite(rows, stores, others, table_rows, max_rows, watch, release)
     try:
         suite.run()
     except BenchmarkError as error:

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from harness import BIN, ROOT, run
+from harness import BIN, ROOT, Sandbox, run
 
 RUN = [sys.executable, ROOT / "tests" / "bench" / "run.py", "--quick"]
 
@@ -17,15 +17,18 @@ def test_every_row_runs_and_is_judged(tmp_path):
         pytest.skip("memcached is not on PATH")
     path = tmp_path / "figures.json"
     flags = ["--peers", "memcached,plain,tcp", "--lock", f"flock {tmp_path}/lock", "--json", path]
+    flags += ["--release", BIN.parent]
     printed = run(*RUN, "network", "planning", *flags, timeout=280).stdout
     results = json.loads(path.read_text())
-    assert len({pair["row"] for pair in results["pairs"]}) == 12
-    unmeasured = {one["against"] for one in results["targets"] if not one["ratios"]}
+    assert len({pair["row"] for pair in results["pairs"]}) == 15 + Sandbox.available()
+    unmeasured = {
+        one["against"] for one in results["targets"] if not one["ratios"] and one["row"] != "veth"
+    }
     assert unmeasured == {"Redis", "TensorFlow"}
     for one in results["targets"]:
         if one["against"] == "bare TCP":
-            assert one["result"] == ("met" if one["ratios"][0] >= 0.35 else "missed")
-    assert "| `batch` | bare TCP | at least 0.35x | " in printed
+            assert one["result"] == ("met" if one["ratios"][0] >= 0.8 else "missed")
+    assert "| `batch` | bare TCP | at least 0.8x | " in printed
     assert "Missing peer. tensorflow" in printed
     assert "\n| 256 |" in printed
 
@@ -72,12 +75,12 @@ def test_the_docs_get_ratios_but_no_targets(tmp_path, monkeypatch):
         "| `batch` | best store: KV | 0.750x (0.500 to 2.00) | higher |",
         "| `small` | best store: KV | 3.00x | lower |",
         "| `memory` | keyed: the rows' own bytes | 1.50x | lower |",
-        "| `batch` | Rowcall | 3.00 ids/s | 2.00 to 8.00 | 100 | 1 x 1 |",
+        "| `batch` | Rowcall | 3.00 ids/s | 2.00 to 8.00 | 100 | 1 x 1 |  |",
     ]
     assert rerun[-1] == "| `memory` | Rowcall, keyed | 100 | 150 |  |"
     assert ">KV</text>" in page.with_suffix(".svg").read_text()
     printed = report.target_table(verdicts)
-    assert "| `small` | best store: KV | at most 2x | 3.00x | **missed** |" in printed
+    assert "| `small` | best store: KV | at most 0.8x | 3.00x | **missed** |" in printed
     assert f"| `memory` | {targets.DENSE_ALLOWANCE} | at most 1x | 0.710x | met |" in printed
 
 

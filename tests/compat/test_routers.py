@@ -170,5 +170,7 @@ def test_a_rolling_upgrade_and_back(lab, old, today, kind):
                 delta = lab.table("ids", ROWS[:100] + (3 if release is old else 4), IDS[:100])
                 publish(old, repository, "--delta", *delta, "--wait", "--target", cluster.target)
             advance(loads)
+        reached = {info.transport for info in cluster.servers[0].view() if not info.problem}
+        assert release is old or reached == {"direct"}
     for load in loads:
         assert len(finish(load)["versions"]) == (3 if kind == "repository" else 1)

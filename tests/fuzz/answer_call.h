@@ -32,7 +32,7 @@ inline absl::StatusOr<Answer> AnswerCall(const v1::Call& message,
       RETURN_IF_ERROR(execution.Run(snapshot, out, missing));
       out += size;
     }
-    answer.pieces.emplace_back(*bytes);
+    answer.Add(*bytes);
     answer.owners.push_back(bytes);
   }
   return answer;

@@ -91,7 +91,9 @@ class Stopwatch:
     def check(self, side: Side) -> None:
         """Verifies every reply for a moment, with as many in flight as any setting has."""
         setting = max(side.settings, key=lambda one: (one.depth, one.threads))
-        side.system.trial("check", side.workload, replace(setting, rate=0), self.seconds / 4)
+        for threads in side.system.deployments:
+            checked = replace(setting, rate=0, server_threads=threads)
+            side.system.trial("check", side.workload, checked, self.seconds / 4)
 
     def compare(self, row: str, metric: str, subject: Side, peer: Side) -> Pair:
         with holding(self.lock):
@@ -99,8 +101,7 @@ class Stopwatch:
 
     def compare_held(self, row: str, metric: str, subject: Side, peer: Side) -> Pair:
         """For a caller that holds the lock."""
-        # A tail needs more samples than a rate does.
-        seconds = self.seconds * (2 if metric == "p99_us" else 1)
+        seconds = self._length(metric)
         sides = (subject, peer)
         series = [
             Series(side.system.name, side.system.is_store, self._choose(side, metric), [])
@@ -117,13 +118,17 @@ class Stopwatch:
         self.pairs.append(pair)
         return pair
 
+    def _length(self, metric: str) -> float:
+        # A tail needs more samples than a rate does.
+        return self.seconds * (2 if metric == "p99_us" else 1)
+
     def _choose(self, side: Side, metric: str) -> Setting:
         system, settings = side.system, side.settings
-        if not self.tune or settings[0].rate:
-            return settings[0]
+        if not self.tune:
+            return replace(settings[0], server_threads=next(iter(system.deployments)))
 
         def score(setting: Setting) -> float:
-            figures = system.trial("measure", side.workload, setting, self.seconds / 4)
+            figures = system.trial("measure", side.workload, setting, self._length(metric) / 4)
             return merit(metric, figures[metric])
 
         def best_of(candidates: Sequence[Setting]) -> Setting:
@@ -134,11 +139,14 @@ class Stopwatch:
             leaders = sorted(scores, key=lambda setting: -scores[setting])[:2]
             return max(leaders, key=lambda setting: scores[setting] + score(setting))
 
-        key = (system.client, *system.ports, side.workload, *settings)
+        servers = tuple(one.servers[0].pid for one in system.deployments.values())
+        key = (system.client, *system.flags, servers, side.workload, *settings)
         if key not in self._best:
-            if system.is_store:
+            if system.is_store and not settings[0].rate:
                 middle = settings[len(settings) // 2]
                 chunk = best_of([replace(middle, chunk=size) for size in CHUNKS]).chunk
                 settings = [replace(setting, chunk=chunk) for setting in settings]
-            self._best[key] = best_of(settings)
+            self._best[key] = best_of(
+                [replace(one, server_threads=n) for one in settings for n in system.deployments]
+            )
         return self._best[key]

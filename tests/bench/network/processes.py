@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -43,11 +44,6 @@ def free_ports(count: int) -> list[int]:
         return [one.getsockname()[1] for one in sockets]
 
 
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 class Process:
     """A child that is killed when its `with` block or this process ends."""
 
@@ -78,6 +74,12 @@ class Process:
             if self._child.poll() is not None or time.monotonic() > deadline:
                 raise self._failure()
             time.sleep(0.02)
+
+    def await_port(self, port: int) -> None:
+        """Waits until that port is listened on, in whichever network the child is in."""
+        tables = list(Path(f"/proc/{self.pid}/net").glob("tcp*"))
+        listening = re.compile(rf":{port:04X} 0+:0000 0A ")
+        self.wait_until(lambda: any(listening.search(table.read_text()) for table in tables))
 
     def ask(self, line: str) -> str:
         """Sends a line and returns the one that answers it."""

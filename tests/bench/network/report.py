@@ -12,7 +12,7 @@ from .pairs import Pair, Series
 from .processes import ROOT
 from .rows import RATE, ROWS, Footprint
 from .systems import CORES
-from .targets import DENSE_ALLOWANCE, Verdict
+from .targets import DENSE_ALLOWANCE, NO_TARGET, Verdict
 
 PAGE = ROOT / "docs" / "performance.md"
 UNITS = {"rows_per_second": "ids/s", "requests_per_second": "requests/s"}
@@ -67,7 +67,7 @@ def figure_line(row: str, metric: str, series: Series) -> list[str]:
     return [
         *(row, series.name, f"{show(series.median(metric))} {UNITS.get(metric, 'µs')}"),
         *(f"{show(min(values))} to {show(max(values))}", digits(series.median("cpu_ns_per_row"))),
-        client,
+        *(client, str(setting.server_threads or "")),
     ]
 
 
@@ -86,6 +86,8 @@ def ratio_line(verdict: Verdict) -> list[str]:
 
 def verdict_line(verdict: Verdict) -> list[str]:
     bound = f"{'at most' if verdict.at_most else 'at least'} {verdict.bound:.2g}x"
+    if verdict.bound == NO_TARGET:
+        return [verdict.row, verdict.against, "", spread(verdict.ratios), ""]
     result = "**missed**" if verdict.result == "missed" else verdict.result
     return [verdict.row, verdict.against, bound, spread(verdict.ratios), result]
 
@@ -103,7 +105,7 @@ def footprint_line(one: Footprint) -> list[str]:
 def measurement_tables(pairs: Sequence[Pair], footprints: Sequence[Footprint]) -> Tables:
     return {
         "figures": table(
-            ["row", "system", "median", "range", "CPU ns an id", "threads x calls"],
+            ["row", "system", "median", "range", "CPU ns an id", "client", "server threads"],
             [figure_line(*line) for line in merged(pairs)],
         ),
         "footprints": table(

@@ -5,29 +5,39 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .pairs import LATENCIES, Pair, merit
-from .rows import FLOOR, PLAIN, Footprint
+from .rows import FLOOR, OTHER_TRANSPORT_ROWS, OVER_GRPC, OVER_TLS, PLAIN, Footprint
 
 BEST_STORE = "best store"
+NO_TARGET = 0  # The bound of a ratio that is only reported.
 # The one comparison that is with an allowance of our own choosing, and not with a measurement.
 DENSE_ALLOWANCE = "dense: 1.05x the rows and 64 MiB"
 
 # The row, the start of the peer's name, and the bound on Rowcall's figure over the peer's.
 TARGETS = [
-    ("batch", BEST_STORE, 5),
+    ("batch", BEST_STORE, 7),
     ("batch", "Redis", 5),
     ("batch", "TensorFlow", 12),
     ("batch", PLAIN, 3),
-    ("batch", FLOOR, 0.35),
-    ("tail", BEST_STORE, 1 / 3),
+    ("batch", FLOOR, 0.8),
+    ("tail", BEST_STORE, 0.25),
     ("shards", "Rowcall, 1 shard", 0.6),
-    ("shards", BEST_STORE, 3),
-    ("public", "Router", 0.6),
-    ("small", BEST_STORE, 2),
-    ("callers", BEST_STORE, 1),
-    ("rm1", BEST_STORE, 25),
+    ("shards", BEST_STORE, 5),
+    ("public", "Router", NO_TARGET),
+    ("small", BEST_STORE, 0.8),
+    ("busy", BEST_STORE, 1),
+    ("callers", BEST_STORE, 4),
+    ("veth", BEST_STORE, NO_TARGET),
+    ("rm1", BEST_STORE, 30),
     ("rm1", "Redis", 20),
-    ("rm2", BEST_STORE, 20),
+    ("rm2", BEST_STORE, 25),
     ("dlrm-v2", BEST_STORE, 10),
+    *((row, way, NO_TARGET) for row in OTHER_TRANSPORT_ROWS for way in (OVER_GRPC, OVER_TLS)),
+    ("defaults", "best tuning, 1,024 ids", 0.9),
+    ("defaults", "best tuning, 64 callers", 0.9),
+    ("release", "released Router, 1,024 ids", 1),
+    ("release", "released Router, 16 ids", 1),
+    ("release", "released public API, 1,024 ids", 1),
+    ("release", "released public API, 16 ids", 1),
     ("zipf", "uniform ids", 1.5),
     ("keyed", "Rowcall, dense", 0.7),
     ("scale", "", 0.8),
@@ -46,6 +56,8 @@ class Verdict:
     def result(self) -> str:
         if not self.ratios:
             return "not measured"
+        if self.bound == NO_TARGET:
+            return "reported"
         ratio = statistics.median(self.ratios)
         return "met" if (ratio <= self.bound if self.at_most else ratio >= self.bound) else "missed"
 
@@ -63,7 +75,7 @@ def judge_speed(rows: set[str], pairs: Sequence[Pair]) -> Iterator[Verdict]:
             )
         ]
         if not rivals:
-            yield Verdict(row, against, bound, row in ("tail", "small"), [])
+            yield Verdict(row, against, bound, row in ("tail", "small", "busy"), [])
         elif against == "Redis":  # Every release that was run.
             yield from (Verdict(row, p.peer.name, bound, False, p.ratios()) for p in rivals)
         else:

@@ -8,12 +8,14 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/loadtest/histogram.h"
 #include "client/loadtest/recorder.h"
 #include "rowcall/lookup.h"
+#include "rowcall/router.h"
 
 namespace rowcall::bench {
 
@@ -45,8 +47,8 @@ class Loop {
 using Caller = std::function<absl::Status(Loop&, std::span<Call>)>;
 
 // Rowcall, through the Router or the stock stub of the public API.
-absl::StatusOr<Caller> RouterCaller(const std::vector<int>& ports, int streams);
-absl::StatusOr<Caller> PublicCaller(int port);
+absl::StatusOr<Caller> RouterCaller(const Router::Options& options);
+absl::StatusOr<Caller> PublicCaller(const std::string& target);
 
 // The peers in this folder. Their rows are float32.
 Caller PlainCaller(int port, size_t dim);

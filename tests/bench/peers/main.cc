@@ -10,8 +10,10 @@
 #include "core/storage/table_info.h"
 #include "core/tensor/pages.h"
 #include "flags/program.h"
+#include "flags/shared_flags.h"
 #include "flags/table_flags.h"
 #include "tests/bench/peers/servers.h"
+#include "tests/bench/peers/sockets.h"
 #include "tests/bench/peers/stores.h"
 #include "tests/bench/peers/timed_loop.h"
 
@@ -33,8 +35,9 @@ struct Options {
   Kind kind = Kind::kRouter;
   std::string workload;
   std::string keys;
+  std::string host = kLoopback;
   std::vector<int> ports;
-  int streams = 0;
+  Router::Options router{.connect_timeout = absl::Seconds(60)};
   size_t chunk = 1024;
   Trial trial;
 };
@@ -64,6 +67,8 @@ absl::Status Parse(flags::CommandLine& line, Options& options) {
            "router, public, redis, memcached, plain or tcp");
   line.Add("WORKLOAD", flags::Text(&options.workload),
            "With one query for each table, stating its rows and dim");
+  line.Add("--host", "IP", flags::Text(&options.host),
+           "Where Rowcall's servers or the stores are");
   line.Add("--port", "N", Integers(&options.ports), "A server; repeatable")
       .Required();
   line.Add("--pid", "N", Integers(&options.trial.pids),
@@ -79,9 +84,16 @@ absl::Status Parse(flags::CommandLine& line, Options& options) {
            "How long to measure");
   line.Add("--chunk", "N", flags::Integer(&options.chunk, 1),
            "Keys in one command to a store");
-  line.Add("--streams", "N", flags::Integer(&options.streams, 0),
+  line.Add("--streams", "N", flags::Integer(&options.router.streams, 0),
            "The Router's streams to each server");
-  return line.Parse();
+  line.Add("--transport", "auto|grpc",
+           flags::TransportChoice(&options.router.transport), "The Router's");
+  flags::AddCredentialFlags(line, &options.router.credentials);
+  RETURN_IF_ERROR(line.Parse());
+  for (const int port : options.ports) {
+    options.router.targets.push_back(fmt::format("{}:{}", options.host, port));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Serve(const Options& options, const TableInfo& table) {
@@ -102,9 +114,9 @@ absl::StatusOr<Caller> Connect(const Options& options, const Store& store) {
   const int port = options.ports[0];
   switch (options.kind) {
     case Kind::kRouter:
-      return RouterCaller(options.ports, options.streams);
+      return RouterCaller(options.router);
     case Kind::kPublic:
-      return PublicCaller(port);
+      return PublicCaller(options.router.targets[0]);
     case Kind::kPlain:
       return PlainCaller(port, FormatOf(store.tables[0]).width);
     case Kind::kTcp:
@@ -132,8 +144,8 @@ absl::Status Run(flags::CommandLine& line) {
                             .rows = spec.rows,
                             .row_shape = {spec.dim}});
   }
-  const Store store{options.kind == Kind::kMemcached, options.ports,
-                    model.tables};
+  const Store store{options.kind == Kind::kMemcached, options.host,
+                    options.ports, model.tables};
   if (options.action == Action::kServe) return Serve(options, model.tables[0]);
   if (options.action == Action::kFill) return FillStore(store);
 

@@ -10,8 +10,6 @@
 namespace rowcall::bench {
 namespace {
 
-std::string Address(int port) { return fmt::format("127.0.0.1:{}", port); }
-
 // Asynchronous calls, each started by the end of the one before.
 class Chains {
  public:
@@ -64,17 +62,13 @@ Caller CallerOf(std::shared_ptr<Client> client) {
 
 }  // namespace
 
-absl::StatusOr<Caller> RouterCaller(const std::vector<int>& ports,
-                                    int streams) {
-  Router::Options options{.connect_timeout = absl::Seconds(60),
-                          .streams = streams};
-  for (const int port : ports) options.targets.push_back(Address(port));
+absl::StatusOr<Caller> RouterCaller(const Router::Options& options) {
   ASSIGN_OR_RETURN(auto router, Router::Connect(options));
   return CallerOf(std::move(router));
 }
 
-absl::StatusOr<Caller> PublicCaller(int port) {
-  ASSIGN_OR_RETURN(auto client, GrpcClient::Create({{Address(port)}}));
+absl::StatusOr<Caller> PublicCaller(const std::string& target) {
+  ASSIGN_OR_RETURN(auto client, GrpcClient::Create({{target}}));
   return CallerOf(std::move(client));
 }
 

@@ -1,5 +1,6 @@
 #include "tests/bench/peers/sockets.h"
 
+#include <arpa/inet.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -12,11 +13,11 @@ namespace rowcall::bench {
 namespace {
 
 // Calls connect() or bind().
-bool Attach(decltype(connect) attach, int fd, int port) {
+bool Attach(decltype(connect) attach, int fd, const char* host, int port) {
   sockaddr_in address = {};
   address.sin_family = AF_INET;
   address.sin_port = htons(port);
-  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  address.sin_addr.s_addr = inet_addr(host);
   return attach(fd, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0;
 }
 
@@ -31,17 +32,18 @@ Socket::~Socket() {
   if (fd_ >= 0) close(fd_);
 }
 
-absl::StatusOr<Socket> Socket::Connect(int port) {
+absl::StatusOr<Socket> Socket::Connect(const std::string& host, int port) {
   Socket result(socket(AF_INET, SOCK_STREAM, 0));
   const timeval patience = {.tv_sec = 60};
   setsockopt(result.fd_, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-  if (Attach(connect, result.fd_, port)) return result;
+  if (Attach(connect, result.fd_, host.c_str(), port)) return result;
   return ErrnoError(fmt::format("cannot connect to port {}", port));
 }
 
 absl::StatusOr<Socket> Socket::Listen(int port) {
   Socket result(socket(AF_INET, SOCK_STREAM, 0));
-  if (Attach(bind, result.fd_, port) && listen(result.fd_, 256) == 0) {
+  if (Attach(bind, result.fd_, kLoopback, port) &&
+      listen(result.fd_, 256) == 0) {
     return result;
   }
   return ErrnoError(fmt::format("cannot listen on port {}", port));

@@ -97,9 +97,9 @@ class Pipeline {
         calls_(calls),
         plans_(calls.size()) {}
 
-  absl::Status Run(const std::vector<int>& ports, Loop& loop) {
-    for (const int port : ports) {
-      ASSIGN_OR_RETURN(Socket socket, Socket::Connect(port));
+  absl::Status Run(const Store& store, Loop& loop) {
+    for (const int port : store.ports) {
+      ASSIGN_OR_RETURN(Socket socket, Socket::Connect(store.host, port));
       links_.push_back({std::move(socket)});
     }
     for (size_t slot = 0; slot < calls_.size(); ++slot) {
@@ -280,7 +280,8 @@ class Pipeline {
 
 absl::Status FillInstance(const Store& store, size_t instance, size_t table) {
   constexpr int64_t kBatch = 4096;
-  ASSIGN_OR_RETURN(const Socket socket, Socket::Connect(store.ports[instance]));
+  ASSIGN_OR_RETURN(const Socket socket,
+                   Socket::Connect(store.host, store.ports[instance]));
   const SyntheticTable source{FormatOf(store.tables[table]), Init::kUniform,
                               table};
   std::string row(source.format.bytes(), '\0');
@@ -321,9 +322,21 @@ absl::Status FillInstance(const Store& store, size_t instance, size_t table) {
   return batch.empty() ? absl::OkStatus() : await_receipt();
 }
 
+// Older releases of Redis refuse this setting, so the answer is ignored.
+absl::Status PrefetchMore(const Store& store, int port) {
+  ASSIGN_OR_RETURN(const Socket socket, Socket::Connect(store.host, port));
+  RETURN_IF_ERROR(socket.Write(
+      std::string_view("CONFIG SET prefetch-batch-max-size 128\r\n")));
+  std::array<char, 1> answer{};
+  return socket.Read(answer);
+}
+
 }  // namespace
 
 absl::Status FillStore(const Store& store) {
+  for (const int port : store.ports) {
+    if (!store.memcached) RETURN_IF_ERROR(PrefetchMore(store, port));
+  }
   for (size_t table = 0; table < store.tables.size(); ++table) {
     if (table >= 128 || store.tables[table].rows > 1 << 28) {
       return InvalidArgument("five-byte keys cover 128 tables of 2^28 rows");
@@ -337,7 +350,7 @@ absl::Status FillStore(const Store& store) {
 
 Caller StoreCaller(Store store, size_t chunk) {
   return [store = std::move(store), chunk](Loop& loop, std::span<Call> calls) {
-    return Pipeline(store, chunk, calls).Run(store.ports, loop);
+    return Pipeline(store, chunk, calls).Run(store, loop);
   };
 }
 

@@ -17,6 +17,7 @@ namespace rowcall::bench {
 
 struct Store {
   bool memcached = false;  // Otherwise Redis's protocol, which is Valkey's too.
+  std::string host;
   std::vector<int> ports;
   // Float32 rows, all of one width. Query `i` of a request reads table `i`.
   std::vector<TableInfo> tables;

@@ -53,7 +53,7 @@ absl::Status ServeTcp(int port, std::span<const float> table, size_t dim) {
 
 Caller TcpCaller(int port) {
   return [=](Loop& loop, std::span<Call> calls) -> absl::Status {
-    ASSIGN_OR_RETURN(const Socket socket, Socket::Connect(port));
+    ASSIGN_OR_RETURN(const Socket socket, Socket::Connect(kLoopback, port));
     std::vector<uint32_t> request;
     const auto send = [&](const Call& call) {
       const std::span<const int64_t> ids = call.request.queries[0].ids;

@@ -11,6 +11,7 @@ The programs are in $ROWCALL_BIN, by default build/bin. Nothing here needs pytes
 from .api import Api, Reply, fails, message, query
 from .bystander import Bystander
 from .container import told_of_memory
+from .direct_connection import DirectConnection, StreamEndedError
 from .lab import Lab
 from .load import Load
 from .process import BIN, ROOT, Process, rowcall, rowcall_json, run, wait_for
@@ -25,6 +26,7 @@ __all__ = [
     "Api",
     "Bystander",
     "Cluster",
+    "DirectConnection",
     "Lab",
     "Load",
     "Process",
@@ -33,6 +35,7 @@ __all__ = [
     "Reply",
     "Sandbox",
     "Server",
+    "StreamEndedError",
     "fails",
     "message",
     "query",

@@ -19,7 +19,9 @@ _PORTS = range(10000, 32000)
 class Lab:
     """A context manager that kills what it started, and fails if a sanitizer reported."""
 
-    def __init__(self, directory=None):
+    def __init__(self, directory=None, transport="auto"):
+        """`transport` is the default for servers' --transport."""
+        self._transport = transport
         self._cleanup = contextlib.ExitStack()
         self.directory = Path(
             directory or self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rowcall"))
@@ -82,6 +84,8 @@ class Lab:
         """Starts a server from the folder `programs`. `prefix` is a command to run it under."""
         address = address or self.address()
         metrics_address = self.address() if metrics else None
+        if self._transport != "auto":
+            env = {"ROWCALL_TRANSPORT": self._transport, **(env or {})}
         server = Server(
             flags, self._stem(f"server-{address}"), address, metrics_address, env, prefix
         )

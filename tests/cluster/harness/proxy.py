@@ -15,9 +15,15 @@ def _split(address):
 class Proxy:
     """A context manager that forwards TCP from `address` to `upstream`. Replies are held back for
     `delay` seconds, read at `rate` bytes a second, and not read at all after `budget` bytes, nor
-    requests after `request_budget`. These can be changed at any time."""
+    requests after `request_budget`. These can be changed at any time.
 
-    def __init__(self, address, upstream, delay=0.0):
+    With `only_http2`, a connection that starts otherwise is sent `refusal` and closed, or is left
+    waiting if that is None. Its first bytes are added to `refused`."""
+
+    def __init__(self, address, upstream, delay=0.0, only_http2=False):
+        self.refusal = None
+        self.refused = []
+        self._only_http2 = only_http2
         self.address = address
         self.delay = delay
         self.rate = self.budget = self.request_budget = float("inf")
@@ -58,6 +64,9 @@ class Proxy:
         while True:
             near, _ = self._sockets[0].accept()
             self.connections += 1
+            if self._only_http2 and near.recv(1, socket.MSG_PEEK) != b"P":
+                self._refuse(near)
+                continue
             try:
                 far = socket.create_connection(self._upstream)
             except OSError:
@@ -69,6 +78,13 @@ class Proxy:
                 pending = queue.SimpleQueue()
                 self._spawn(self._read, source, pending, source is far)
                 self._spawn(self._write, sink, pending)
+
+    def _refuse(self, near):
+        self._sockets.append(near)
+        self.refused.append(near.recv(1 << 16))
+        if self.refusal is not None:
+            near.sendall(self.refusal)
+            self._shut(near)
 
     def _read(self, source, pending, replies):
         try:

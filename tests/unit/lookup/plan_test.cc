@@ -46,8 +46,8 @@ void AnswerInPieces(const Snapshot& snapshot, size_t work, ShardCall& call) {
     }
   }
   for (size_t at = 0; at < bytes->size(); at += 37) {
-    call.answer.pieces.emplace_back(bytes->data() + at,
-                                    std::min<size_t>(37, bytes->size() - at));
+    call.answer.Add(
+        {bytes->data() + at, std::min<size_t>(37, bytes->size() - at)});
   }
   call.answer.owners.push_back(bytes);
 }

@@ -1,5 +1,6 @@
 #include "rowcall/router.h"
 
+#include <array>
 #include <future>
 #include <latch>
 #include <random>
@@ -56,11 +57,18 @@ testing::AssertionResult IsRight(const absl::StatusOr<Reply>& reply,
   return testing::AssertionSuccess();
 }
 
-class RouterTest : public testing::Test {
+// The parameter says which servers take only gRPC.
+enum class OnGrpc : uint8_t { kNone, kOdd, kAll };
+
+class RouterTest : public testing::TestWithParam<OnGrpc> {
  protected:
   void Start(int shards, int replicas, Router::Options options = {},
-             const ServerOptions& server = {}) {
+             ServerOptions server = {}) {
     for (int i = 0; i < shards * replicas; ++i) {
+      const bool grpc = GetParam() == OnGrpc::kAll ||
+                        (GetParam() == OnGrpc::kOdd && i % 2 == 1);
+      server.transport =
+          grpc ? Router::TransportMode::kGrpc : Router::TransportMode::kAuto;
       servers_.push_back(
           std::make_unique<TestServer>(i % shards, shards, server));
       options.targets.push_back(servers_.back()->address());
@@ -84,14 +92,52 @@ class RouterTest : public testing::Test {
   std::unique_ptr<Router> router_;
 };
 
-TEST_F(RouterTest, AsksOnlyTheShardsThatAreNeeded) {
+INSTANTIATE_TEST_SUITE_P(
+    , RouterTest, testing::Values(OnGrpc::kNone, OnGrpc::kOdd, OnGrpc::kAll),
+    [](const testing::TestParamInfo<OnGrpc>& info) {
+      return std::array{"Direct", "Mixed", "Grpc"}[info.index];
+    });
+
+TEST_P(RouterTest, SaysWhichTransportIsInUse) {
+  Start(2, 1);
+  const Description description = Must(router_->Describe());
+  EXPECT_EQ(description.servers.at(0).transport,
+            GetParam() == OnGrpc::kAll ? "grpc" : "direct");
+  EXPECT_EQ(description.servers.at(1).transport,
+            GetParam() == OnGrpc::kNone ? "direct" : "grpc");
+}
+
+// Rows may go from the socket into that buffer, which its caller then reuses.
+TEST_P(RouterTest, LeavesTheCallersBufferAloneOnceALookupHasEnded) {
+  Start(1, 2);
+  Ids ids(200'000);
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = i % TestServer::kRows;
+  std::vector<float> out(ids.size() * TestServer::kWidth);
+  Request request = For(ids);
+  request.queries[0].out = std::as_writable_bytes(std::span(out));
+  for (request.timeout = absl::Microseconds(200);; request.timeout *= 1.3) {
+    const absl::StatusOr<Reply> reply = router_->Lookup(request);
+    if (reply.ok()) {
+      EXPECT_TRUE(IsRight(reply, ids));
+      break;
+    }
+    ASSERT_LT(request.timeout, absl::Minutes(1)) << reply.status();
+    std::ranges::fill(out, -1);
+    for (int i = 0; i < 4; ++i) {
+      ASSERT_TRUE(IsRight(router_->Lookup(For(both_)), both_));
+    }
+    ASSERT_EQ(std::ranges::count(out, -1), std::ssize(out));
+  }
+}
+
+TEST_P(RouterTest, AsksOnlyTheShardsThatAreNeeded) {
   Start(2, 1);
   EXPECT_TRUE(IsRight(router_->Lookup(For(even_)), even_));
   EXPECT_EQ(servers_[0]->queries(), 1);
   EXPECT_EQ(servers_[1]->queries(), 0);
 }
 
-TEST_F(RouterTest, AsksAllShardsAtOnce) {
+TEST_P(RouterTest, AsksAllShardsAtOnce) {
   Start(2, 1);
   for (const auto& server : servers_) server->Freeze();
   auto reply = Send(For(both_));
@@ -101,7 +147,7 @@ TEST_F(RouterTest, AsksAllShardsAtOnce) {
   EXPECT_TRUE(IsRight(reply.get(), both_));
 }
 
-TEST_F(RouterTest, WritesALargeReplyIntoTheCallersBuffer) {
+TEST_P(RouterTest, WritesALargeReplyIntoTheCallersBuffer) {
   Start(2, 1);
   // No id repeats soon enough to be noticed, so every row crosses the wire.
   Ids ids(400'000);
@@ -114,7 +160,7 @@ TEST_F(RouterTest, WritesALargeReplyIntoTheCallersBuffer) {
   EXPECT_TRUE(IsRight(Send(For(ids)).get(), ids));
 }
 
-TEST_F(RouterTest, ServesBlockingAndAsynchronousCallersAtOnce) {
+TEST_P(RouterTest, ServesBlockingAndAsynchronousCallersAtOnce) {
   Start(3, 2, {.streams = 2});
   std::vector<std::jthread> callers;
   callers.reserve(8);
@@ -130,7 +176,7 @@ TEST_F(RouterTest, ServesBlockingAndAsynchronousCallersAtOnce) {
   }
 }
 
-TEST_F(RouterTest, EveryCallEndsWhileCancellationsAndDeadlinesRaceAnswers) {
+TEST_P(RouterTest, EveryCallEndsWhileCancellationsAndDeadlinesRaceAnswers) {
   Start(2, 2, {.streams = 2});
   const auto race = [this](unsigned seed) {
     std::mt19937 random(seed);
@@ -167,7 +213,7 @@ TEST_F(RouterTest, EveryCallEndsWhileCancellationsAndDeadlinesRaceAnswers) {
   EXPECT_TRUE(IsRight(router_->Lookup(For(both_)), both_));
 }
 
-TEST_F(RouterTest, ADeadlineNamesTheShardThatWasLate) {
+TEST_P(RouterTest, ADeadlineNamesTheShardThatWasLate) {
   Start(2, 1);
   servers_[1]->Freeze();
   const Ids odd = {1};
@@ -184,7 +230,7 @@ TEST_F(RouterTest, ADeadlineNamesTheShardThatWasLate) {
       Eventually([&] { return IsRight(router_->Lookup(For(both_)), both_); }));
 }
 
-TEST_F(RouterTest, CancelsBlockingAndAsynchronousCalls) {
+TEST_P(RouterTest, CancelsBlockingAndAsynchronousCalls) {
   Start(1, 1);
   servers_[0]->Freeze();
   std::stop_source source;
@@ -200,7 +246,7 @@ TEST_F(RouterTest, CancelsBlockingAndAsynchronousCalls) {
   EXPECT_THAT(router_->Lookup(request), Fails(kCancelled, "cancelled"));
 }
 
-TEST_F(RouterTest, DestructionCancelsWhatIsRunning) {
+TEST_P(RouterTest, DestructionCancelsWhatIsRunning) {
   Start(1, 1);
   servers_[0]->Freeze();
   auto reply = Send(For(both_));
@@ -208,7 +254,7 @@ TEST_F(RouterTest, DestructionCancelsWhatIsRunning) {
   EXPECT_THAT(reply.get(), Fails(kCancelled, "destroyed"));
 }
 
-TEST_F(RouterTest, DestructionWaitsForBlockingCallersToLeave) {
+TEST_P(RouterTest, DestructionWaitsForBlockingCallersToLeave) {
   Start(1, 1);
   servers_[0]->Freeze();
   auto reply = std::async(std::launch::async, [&, router = router_.get()] {
@@ -219,7 +265,7 @@ TEST_F(RouterTest, DestructionWaitsForBlockingCallersToLeave) {
   EXPECT_THAT(reply.get(), Fails(kCancelled, "destroyed"));
 }
 
-TEST_F(RouterTest, ACallbackMayStartACallButNotBlock) {
+TEST_P(RouterTest, ACallbackMayStartACallButNotBlock) {
   Start(1, 1);
   std::latch done(1);
   router_->LookupAsync(For(both_), [&](const absl::StatusOr<Reply>&) {
@@ -234,7 +280,7 @@ TEST_F(RouterTest, ACallbackMayStartACallButNotBlock) {
   router_.reset();
 }
 
-TEST_F(RouterTest, ShedsCallsBeyondItsBounds) {
+TEST_P(RouterTest, ShedsCallsBeyondItsBounds) {
   Start(1, 1, {.max_calls_in_flight = 2, .max_bytes_in_flight = 2000});
   servers_[0]->Freeze();
   auto first = Send(For(both_));
@@ -248,7 +294,7 @@ TEST_F(RouterTest, ShedsCallsBeyondItsBounds) {
   EXPECT_TRUE(IsRight(second.get(), both_));
 }
 
-TEST_F(RouterTest, ACallAboveAServersLimitsFailsAlone) {
+TEST_P(RouterTest, ACallAboveAServersLimitsFailsAlone) {
   Start(1, 1, {}, {.limits = {.max_ids = 100}, .max_request_bytes = 3000});
   EXPECT_THAT(router_->Lookup(For(RandomIds(101))),
               Fails(kResourceExhausted, "--max-ids"));
@@ -257,7 +303,7 @@ TEST_F(RouterTest, ACallAboveAServersLimitsFailsAlone) {
   EXPECT_TRUE(IsRight(router_->Lookup(For(both_)), both_));
 }
 
-TEST_F(RouterTest, ALimitIsNotPassedOffAsAFailedShard) {
+TEST_P(RouterTest, ALimitIsNotPassedOffAsAFailedShard) {
   Start(1, 1, {}, {.limits = {.max_ids = 100}});
   const Ids ids = RandomIds(101);
   Request request = For(ids);
@@ -265,7 +311,7 @@ TEST_F(RouterTest, ALimitIsNotPassedOffAsAFailedShard) {
   EXPECT_THAT(router_->Lookup(request), Fails(kResourceExhausted, "--max-ids"));
 }
 
-TEST_F(RouterTest, AStandInRowDoesNotTakeARequestOverAServersLimits) {
+TEST_P(RouterTest, AStandInRowDoesNotTakeARequestOverAServersLimits) {
   constexpr int64_t kBytes = 100 * TestServer::kWidth * sizeof(float);
   Start(1, 1, {}, {.limits = {.max_ids = 100, .max_reply_bytes = kBytes}});
   const Ids ids = RandomIds(100);
@@ -275,7 +321,7 @@ TEST_F(RouterTest, AStandInRowDoesNotTakeARequestOverAServersLimits) {
   EXPECT_TRUE(IsRight(router_->Lookup(request), ids));
 }
 
-TEST_F(RouterTest, SpreadsCallsOverReplicas) {
+TEST_P(RouterTest, SpreadsCallsOverReplicas) {
   Start(1, 2);
   EXPECT_TRUE(Eventually([&] {
     EXPECT_TRUE(IsRight(router_->Lookup(For(both_)), both_));
@@ -283,7 +329,7 @@ TEST_F(RouterTest, SpreadsCallsOverReplicas) {
   }));
 }
 
-TEST_F(RouterTest, HedgesAroundAFrozenReplicaAndTakesItBack) {
+TEST_P(RouterTest, HedgesAroundAFrozenReplicaAndTakesItBack) {
   Start(1, 2);
   servers_[0]->Freeze();
   Request request = For(both_);
@@ -297,7 +343,7 @@ TEST_F(RouterTest, HedgesAroundAFrozenReplicaAndTakesItBack) {
   }));
 }
 
-TEST_F(RouterTest, OutlivesOneReplicaAndNamesADeadShard) {
+TEST_P(RouterTest, OutlivesOneReplicaAndNamesADeadShard) {
   Start(2, 2);
   const std::string address = servers_[3]->address();
   std::jthread stopper([&] { servers_[1].reset(); });
@@ -312,7 +358,7 @@ TEST_F(RouterTest, OutlivesOneReplicaAndNamesADeadShard) {
   EXPECT_TRUE(IsRight(router_->Lookup(For(even_)), even_));
 }
 
-TEST_F(RouterTest, NeverMixesVersionsNorGoesBack) {
+TEST_P(RouterTest, NeverMixesVersionsNorGoesBack) {
   Start(2, 1);
   std::jthread publisher([&] {
     for (uint64_t version = 2; version <= 30; ++version) {

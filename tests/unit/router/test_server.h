@@ -40,6 +40,7 @@ class TestServer final : private ServiceObserver {
   void OnShardCall(absl::StatusCode, std::chrono::nanoseconds) override {}
   void OnShardQuery(const ModelInfo&, const TableInfo&, int64_t,
                     int64_t) override;
+  void OnRouterStreams(std::string_view, int) override {}
   void OnShed() override {}
 
   ServerOptions options_;
