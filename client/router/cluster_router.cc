@@ -143,7 +143,9 @@ class LanedRouter final : public ClusterRouter {
     return *lanes_[number % lanes_.size()];
   }
 
+  // Lookups that callbacks start stay in their lane, to share its next message.
   Lane& NextLane() {
+    if (Lane* lane = Lane::CallingBack(shared_)) return *lane;
     return *lanes_[turn_.fetch_add(1, std::memory_order_relaxed) %
                    lanes_.size()];
   }

@@ -17,8 +17,8 @@ constexpr milliseconds kTick{10};
 // next need not wake it.
 constexpr milliseconds kLinger{50};
 
-// Whether this thread is inside a callback, where blocking could deadlock.
-thread_local bool in_callback = false;
+// The lane whose callback this thread is inside, where blocking could deadlock.
+thread_local Lane* calling_back = nullptr;
 
 // The lane for which this thread is running several callbacks in a row. The
 // lookups that they start there leave together. Otherwise the first would leave
@@ -47,6 +47,12 @@ Lane::Lane(Shared& shared, std::unique_ptr<Transport> transport, bool reports)
                                       mutex_) { Settle(lookup); }}),
       poll_until_(Clock::now() + kLinger) {}
 
+Lane* Lane::CallingBack(const Shared& shared) {
+  return calling_back != nullptr && &calling_back->shared_ == &shared
+             ? calling_back
+             : nullptr;
+}
+
 void Lane::Stop() {
   mutex_.lock();
   stopping_ = true;
@@ -58,7 +64,7 @@ void Lane::Stop() {
 }
 
 absl::StatusOr<Reply> Lane::Lookup(const Request& request) {
-  if (in_callback) {
+  if (calling_back != nullptr) {
     return FailedPrecondition(
         "a lookup's callback must not block; call LookupAsync from it");
   }
@@ -294,9 +300,9 @@ void Lane::Release() {
 
 void Lane::Deliver(const LookupPtr& lookup) {
   absl::StatusOr<Reply> reply = Conclude(*lookup);
-  const bool was_in_callback = std::exchange(in_callback, true);
+  Lane* const outer = std::exchange(calling_back, this);
   lookup->done(std::move(reply));
-  in_callback = was_in_callback;
+  calling_back = outer;
 }
 
 absl::StatusOr<Reply> Lane::Conclude(RunningLookup& lookup) {

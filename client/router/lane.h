@@ -45,6 +45,9 @@ class Lane {
   // Only one lane of a router `reports` what it hears to the Membership.
   Lane(Shared& shared, std::unique_ptr<Transport> transport, bool reports);
 
+  // The lane of that router whose callback this thread is inside, or null.
+  static Lane* CallingBack(const Shared& shared);
+
   // Polls whenever no caller does, until Stop().
   void Run() ABSL_LOCKS_EXCLUDED(mutex_);
   // One step of that, for a simulation, which has no thread to give to Run().

@@ -228,7 +228,7 @@ def test_slow_peers_that_keep_going_are_served(lab):
 
 def test_half_sent_messages_cannot_fill_the_memory(lab):
     flags = [*lab.table("t", ROWS), "--max-request-bytes=100MiB", AUTO]
-    server = lab.server(*flags, prefix=told_of_memory(lab, 256 * MIB), metrics=True)
+    server = lab.server(*flags, prefix=told_of_memory(256 * MIB), metrics=True)
     with Bystander(server.address, "t", ROWS[0]):
         for _ in range(12):
             connection = lab.enter(DirectConnection(server.address))

@@ -77,9 +77,9 @@ class Process:
 
     def await_port(self, port: int) -> None:
         """Waits until that port is listened on, in whichever network the child is in."""
-        tables = list(Path(f"/proc/{self.pid}/net").glob("tcp*"))
+        net = Path(f"/proc/{self.pid}/net")
         listening = re.compile(rf":{port:04X} 0+:0000 0A ")
-        self.wait_until(lambda: any(listening.search(table.read_text()) for table in tables))
+        self.wait_until(lambda: any(listening.search(one.read_text()) for one in net.glob("tcp*")))
 
     def ask(self, line: str) -> str:
         """Sends a line and returns the one that answers it."""
