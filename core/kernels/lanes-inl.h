@@ -45,7 +45,7 @@ HWY_INLINE void StoreAt(hn::Vec<D> v, D /*d*/, std::byte* at) {
 // Each format's Load() and Store() handle a vector of values from the `i`th on.
 
 struct Float32Row {
-  static constexpr size_t kValueBytes = 4;
+  static constexpr size_t BytesOf(size_t width) { return 4 * width; }
 
   HWY_INLINE Float32Row(RowAddress row, size_t /*width*/) : row(row) {}
 
@@ -65,7 +65,7 @@ struct Float32Row {
 // Every instruction set that gets here converts float16 in hardware. Highway's
 // emulation for the others mishandles infinities, NaN and rounding.
 struct Float16Row {
-  static constexpr size_t kValueBytes = 2;
+  static constexpr size_t BytesOf(size_t width) { return 2 * width; }
 
   HWY_INLINE Float16Row(RowAddress row, size_t /*width*/) : row(row) {}
 
@@ -86,7 +86,7 @@ struct Float16Row {
 };
 
 struct BFloat16Row {
-  static constexpr size_t kValueBytes = 2;
+  static constexpr size_t BytesOf(size_t width) { return 2 * width; }
 
   HWY_INLINE BFloat16Row(RowAddress row, size_t /*width*/) : row(row) {}
 
@@ -116,14 +116,9 @@ struct BFloat16Row {
   RowAddress row;
 };
 
-template <class D, class Codes>
-HWY_INLINE hn::Vec<D> Dequantize(D d, Codes codes, float scale, float bias) {
-  const auto values =
-      hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), codes));
-  return hn::MulAdd(values, hn::Set(d, scale), hn::Set(d, bias));
-}
-
 struct Q8Row {
+  static constexpr size_t BytesOf(size_t width) { return width + 8; }
+
   HWY_INLINE Q8Row(RowAddress row, size_t width)
       : row(row),
         scale(Read<float>(row + width, 0)),
@@ -131,8 +126,10 @@ struct Q8Row {
 
   template <class D>
   HWY_INLINE hn::Vec<D> Load(D d, size_t i) const {
-    return Dequantize(d, LoadAt(hn::Rebind<uint8_t, D>(), row + i), scale,
-                      bias);
+    const auto codes = hn::PromoteTo(hn::RebindToSigned<D>(),
+                                     LoadAt(hn::Rebind<uint8_t, D>(), row + i));
+    return hn::MulAdd(hn::ConvertTo(d, codes), hn::Set(d, scale),
+                      hn::Set(d, bias));
   }
 
   RowAddress row;
@@ -140,7 +137,12 @@ struct Q8Row {
   float bias;
 };
 
+// Each lane takes the byte that holds its code, and masks the other code out.
+// A high nibble stays where it is, and has its scale divided by 16 instead,
+// which is exact. So a vector costs one shuffle and no shift.
 struct Q4Row {
+  static constexpr size_t BytesOf(size_t width) { return width / 2 + 4; }
+
   HWY_INLINE Q4Row(RowAddress row, size_t width) : row(row) {
     const auto pair =
         Float16Row(row + width / 2, 2).Load(hn::FixedTag<float, 2>(), 0);
@@ -151,13 +153,16 @@ struct Q4Row {
   // `i` is even.
   template <class D>
   HWY_INLINE hn::Vec<D> Load(D d, size_t i) const {
-    const hn::Rebind<uint8_t, D> codes;
-    const hn::Repartition<uint16_t, decltype(codes)> pairs;
-    const auto packed =
-        hn::PromoteTo(pairs, LoadAt(hn::Half<decltype(codes)>(), row + i / 2));
-    const auto spread = hn::And(hn::Or(packed, hn::ShiftLeft<4>(packed)),
-                                hn::Set(pairs, 0x0F0F));
-    return Dequantize(d, hn::BitCast(codes, spread), scale, bias);
+    using Word = hwy::UnsignedFromSize<hn::MaxLanes(D()) / 2>;
+    const hn::RebindToSigned<D> di;
+    const auto bytes = hn::BitCast(
+        di, hn::Set(hn::Repartition<Word, D>(), Read<Word>(row + i / 2, 0)));
+    const auto codes =
+        hn::And(hn::TableLookupBytes(bytes, hn::ShiftRight<1>(hn::Iota(di, 0))),
+                hn::OddEven(hn::Set(di, 0xF0), hn::Set(di, 0x0F)));
+    const auto scales = hn::Mul(
+        hn::Set(d, scale), hn::OddEven(hn::Set(d, 1.0F / 16), hn::Set(d, 1)));
+    return hn::MulAdd(hn::ConvertTo(d, codes), scales, hn::Set(d, bias));
   }
 
   RowAddress row;

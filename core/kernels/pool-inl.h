@@ -51,8 +51,7 @@ HWY_NOINLINE void PoolVectors(D d, const PoolPass pass) {
   }
   const auto walk = [&] {
     if constexpr (kPlain) {
-      return FixedPrefetcher<kVectors * kWide * Row::kValueBytes>(
-          pass.addresses);
+      return FixedPrefetcher<Row::BytesOf(kVectors * kWide)>(pass.addresses);
     } else {
       return Prefetcher(pass.addresses, pass.format, pass.begin,
                         pass.fetch_end);
@@ -70,7 +69,7 @@ HWY_NOINLINE void PoolVectors(D d, const PoolPass pass) {
     for (const size_t end = i + length; i < end; ++i) {
       const RowAddress address = walk.Visit(i);
       if (HWY_UNLIKELY(address == nullptr)) continue;
-      const Row row(address, pass.format.width);
+      const Row row(address, kPlain ? kVectors * kWide : pass.format.width);
       const auto weight =
           hn::Set(d, kPlain || pass.weights.empty() ? 1 : pass.weights[i]);
 #pragma GCC unroll 8
@@ -99,7 +98,7 @@ size_t PassWidth(D d, Reduction reduction) {
 
 template <class Row, size_t kVectors, class D>
 void RunSum(D d, const PoolPass& pass) {
-  if constexpr (hn::MaxLanes(D()) == kWide && requires { Row::kValueBytes; }) {
+  if constexpr (hn::MaxLanes(D()) == kWide) {
     if (pass.weights.empty() && pass.format.width == kVectors * kWide &&
         pass.end - pass.begin == pass.format.width) {
       return PoolVectors<Row, Reduction::kSum, kVectors, true>(d, pass);

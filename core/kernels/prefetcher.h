@@ -2,6 +2,7 @@
 #define ROWCALL_CORE_KERNELS_PREFETCHER_H_
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -98,9 +99,8 @@ class Prefetcher {
   size_t distance_;
 };
 
-// A Prefetcher for whole rows of kBytes that start on a cache line, or lie
-// within one. It needs fewer instructions for each row, so more cache misses
-// overlap.
+// A Prefetcher for whole rows of kBytes, in a table that starts on a cache line.
+// It needs fewer instructions for each row, so more cache misses overlap.
 template <size_t kBytes>
 class FixedPrefetcher {
  public:
@@ -125,6 +125,8 @@ class FixedPrefetcher {
 #pragma GCC unroll 8
     for (size_t line = 0; line < kLines; ++line)
       __builtin_prefetch(row + line * kLine);
+    // Rows of other sizes may start within a line, and reach into one more.
+    if (!std::has_single_bit(kBytes)) __builtin_prefetch(row + kBytes - 1);
   }
 
   std::span<const RowAddress> rows_;
