@@ -1,5 +1,8 @@
 # The kinds of target that the project has.
 
+# Without this, GCC inlines no external function in position-independent code.
+add_compile_options(-fno-semantic-interposition)
+
 if(ROWCALL_SANITIZE)
   add_compile_options(-fsanitize=${ROWCALL_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${ROWCALL_SANITIZE})

@@ -6,8 +6,9 @@ rowcall_library(
   rowcall_core
   FOLDERS base tensor partition kernels storage table execute lookup formats formats/text repository
           engine
-  PUBLIC absl::cord absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::status
-         absl::statusor absl::strings absl::time fmt::fmt Threads::Threads
+  PUBLIC absl::cord absl::flat_hash_map absl::flat_hash_set absl::function_ref
+         absl::inlined_vector absl::status absl::statusor absl::strings absl::time fmt::fmt
+         Threads::Threads
   PRIVATE rowcall_manifest rowcall_messages hwy::hwy spdlog::spdlog PkgConfig::xxhash
           PkgConfig::zip ZLIB::ZLIB
           $<BUILD_INTERFACE:FastFloat::fast_float> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -81,6 +81,7 @@ absl::Status Server::StartRouter() {
   ClusterRouter::Extras extras{
       .local = IsGateway(options_) ? nullptr : &catalog_,
       .local_address = options_.listen,
+      .cores = &spare_cores_,
       .observer = metrics_.get()};
   if (!options_.repository.empty()) {
     versions_ = VersionManager::Create(options_.repository, options_.placement,
@@ -110,7 +111,8 @@ absl::Status Server::StartListening() {
                                      .router = *router_,
                                      .authenticator = *authenticator_,
                                      .memory = *memory_,
-                                     .observer = *metrics_}));
+                                     .observer = *metrics_,
+                                     .cores = &spare_cores_}));
   WarnIfExposed();
 
   const int64_t limit = options_.versions.memory_limit;

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "client/router/cluster_router.h"
 #include "core/base/memory_budget.h"
+#include "core/base/spare_cores.h"
 #include "core/table/catalog.h"
 #include "server/flags.h"
 #include "server/metrics/metrics.h"
@@ -50,6 +51,7 @@ class Server {
   // Shared with loads, which may outlive the server.
   const std::shared_ptr<MemoryBudget> memory_;
   Catalog catalog_;
+  SpareCores spare_cores_{options_.threads};
   std::unique_ptr<Authenticator> authenticator_;
   std::unique_ptr<Metrics> metrics_;
   std::unique_ptr<VersionManager> versions_;  // Null without a repository.

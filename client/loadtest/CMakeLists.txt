@@ -1,6 +1,6 @@
-# They run once, and the JSON library takes far longer to compile with optimisation.
-rowcall_compile_alone(report_json.cc COMPILE_OPTIONS -O0)
-rowcall_compile_alone(workload_file.cc COMPILE_OPTIONS -O0)
+# They run once, and the JSON library is slow to optimise.
+rowcall_compile_alone(report_json.cc COMPILE_OPTIONS -O1)
+rowcall_compile_alone(workload_file.cc COMPILE_OPTIONS -O1)
 
 # The workloads are built in, so that the program needs no files beside it.
 file(GLOB workloads CONFIGURE_DEPENDS workloads/*.json)

@@ -22,11 +22,12 @@ namespace {
 
 constexpr int kMostStreams = 64;
 
-// A lane keeps about one core busy, and its callers need as much again.
-int DefaultStreams() {
+// A direct lane sleeps while a shard works, so there is one for each core. Over
+// gRPC a lane keeps about one core busy, and its callers need as much again.
+int DefaultStreams(bool direct) {
   cpu_set_t cpus;
   if (sched_getaffinity(0, sizeof(cpus), &cpus) != 0) return 1;
-  return std::clamp(CPU_COUNT(&cpus) / 2, 1, 8);
+  return std::clamp(CPU_COUNT(&cpus) / (direct ? 1 : 2), 1, 8);
 }
 
 absl::Status CheckOptions(const Router::Options& options,
@@ -60,7 +61,8 @@ class LanedRouter final : public ClusterRouter {
                                                         : no_observer_,
                 .membership = membership_,
                 .memory = memory_,
-                .offload = std::bind_front(&WorkerPool::Post, &*workers_)} {
+                .offload = std::bind_front(&WorkerPool::Post, &*workers_),
+                .cores = extras_.cores} {
     for (std::unique_ptr<Transport>& transport : transports) {
       lanes_.push_back(std::make_unique<Lane>(shared_, std::move(transport),
                                               /*reports=*/lanes_.empty()));
@@ -168,11 +170,12 @@ absl::StatusOr<std::unique_ptr<LanedRouter>> Make(
     Router::Options options, ClusterRouter::Extras extras) {
   RETURN_IF_ERROR(CheckOptions(options, extras));
   ASSIGN_OR_RETURN(const Dialer dialer, Dialer::Create(options.credentials));
-  if (options.streams == 0) options.streams = DefaultStreams();
+  const bool direct = options.transport == Router::TransportMode::kAuto &&
+                      options.credentials.tls_ca_file.empty();
+  if (options.streams == 0) options.streams = DefaultStreams(direct);
   std::vector<std::unique_ptr<Transport>> transports(options.streams);
   for (std::unique_ptr<Transport>& transport : transports) {
-    if (options.transport == Router::TransportMode::kAuto &&
-        options.credentials.tls_ca_file.empty()) {
+    if (direct) {
       ASSIGN_OR_RETURN(transport, NewAutoTransport(dialer));
     } else {
       transport = NewGrpcTransport(dialer);

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "client/router/observer.h"
 #include "core/base/memory_budget.h"
+#include "core/base/spare_cores.h"
 #include "core/table/catalog.h"
 #include "rowcall/router.h"
 
@@ -23,6 +24,7 @@ class ClusterRouter : public Router {
     // The embedding server's own shard, read with no network hop.
     Catalog* local = nullptr;
     std::string local_address;
+    SpareCores* cores = nullptr;  // Help to read it.
     RouterObserver* observer = nullptr;
     // Called when PeerReports() may have changed, on any thread.
     std::function<void()> on_reports;

@@ -259,7 +259,7 @@ void Dispatcher::OnEnded(Link& link, RemoteCall& call, absl::Status status) {
   Answer answer = std::move(attempt.answer);
   if (status.ok()) {
     options_.observer.OnShardAnswer(call.work->shard, call.work->ids,
-                                    Clock::now() - attempt.started);
+                                    attempt.took);
     call.work->answer = std::move(answer);
     Close(call, std::move(status));
   } else if (std::ranges::none_of(call.attempts, &Attempt::running)) {

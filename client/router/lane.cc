@@ -107,7 +107,7 @@ absl::Status Lane::Admit(const LookupPtr& lookup) {
     return DeadlineExceeded("the lookup had no time left");
   }
   lookup->started = Clock::now();
-  lookup->deadline = After(request.timeout);
+  lookup->deadline = After(request.timeout, lookup->started);
   if (lookup->memory == nullptr) {
     lookup->memory = &lookup->own_memory.emplace(shared_.memory);
   }
@@ -202,9 +202,10 @@ void Lane::Send(const LookupPtr& lookup, const ClusterView& view,
 void Lane::AnswerLocally(const LookupPtr& lookup, Clock::time_point started) {
   ShardCall& call = *lookup->local_call;
   if (!NeedsWorkers(*lookup)) {
-    lookup->plan->AnswerLocally(call, *lookup->snapshot, lookup->deadline);
+    lookup->plan->AnswerLocally(call, *lookup->snapshot, lookup->deadline,
+                                shared_.cores);
   } else if (lookup->plan->AnswerForATurn(call, *lookup->snapshot,
-                                          lookup->deadline)) {
+                                          lookup->deadline, shared_.cores)) {
     --shared_.long_calls;
     shared_.long_cost -= call.cost;
   } else {
@@ -246,7 +247,9 @@ void Lane::Settle(RunningLookup& lookup) {
   ROWCALL_ASSERT(lookups_[lookup.place].get() == &lookup);
   lookups_.back()->place = lookup.place;
   std::swap(lookups_[lookup.place], lookups_.back());
-  put_off_.push_back(std::move(lookups_.back()));
+  // A blocking caller that is awake will see the state for itself.
+  if (lookup.done || lookup.asleep)
+    put_off_.push_back(std::move(lookups_.back()));
   lookups_.pop_back();
 }
 
@@ -280,6 +283,7 @@ void Lane::RunTimers(Clock::time_point now) {
 }
 
 void Lane::Release() {
+  if (put_off_.empty()) return mutex_.unlock();
   std::vector<LookupPtr> lookups;
   lookups.swap(put_off_);
   const auto resumed = std::ranges::partition(

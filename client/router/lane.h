@@ -35,6 +35,7 @@ class Lane {
     MemoryAccount& memory;
     // Has a worker thread run a step of a large asynchronous lookup.
     std::function<void(std::function<void()>)> offload;
+    SpareCores* cores = nullptr;  // For reading `local`.
 
     std::atomic<int64_t> lookups{0};
     // The local calls that the workers are answering, and their cost.

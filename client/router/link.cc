@@ -6,6 +6,7 @@
 #include "core/base/reason.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "net/codec/call_codec.h"
 #include "net/codec/description_codec.h"
 #include "net/codec/shard_codec.h"
 
@@ -45,7 +46,6 @@ Link::Link(Endpoint endpoint, Transport& transport, Owner& owner)
     : endpoint_(std::move(endpoint)),
       transport_(transport),
       owner_(owner),
-      request_(std::make_unique<v1::ExchangeRequest>()),
       header_(std::make_unique<v1::ResponseHeader>()) {}
 
 Link::~Link() {
@@ -63,9 +63,9 @@ Link::Window& Link::WindowOf(const ShardCall& work) {
 }
 
 int64_t Link::MostBytes(const ShardCall& work) {
-  // The message, its encoding, the answer, and a list of missing keys as it
-  // arrives and as it is kept.
-  return 2 * codec::EncodedSizeBound(work.queries) + work.answer_bytes +
+  // The message, the answer, and a list of missing keys as it arrives and as it
+  // is kept.
+  return codec::EncodedSizeBound(work.queries) + work.answer_bytes +
          2 * sizeof(uint32_t) * work.keys;
 }
 
@@ -193,37 +193,38 @@ void Link::Flush() {
 
 // Returns whether there was anything to write.
 bool Link::WriteMessage() {
-  if (greeted_ && !wants_ping_ && short_calls_.unsent.empty() &&
-      long_calls_.unsent.empty() && cancelled_.empty())
+  const bool has_controls = !greeted_ || wants_ping_ || !cancelled_.empty();
+  if (!has_controls && short_calls_.unsent.empty() &&
+      long_calls_.unsent.empty())
     return false;
-  v1::ExchangeRequest& request = *request_;
-  request.Clear();
-  if (!std::exchange(greeted_, true)) request.set_protocol(codec::kProtocol);
-  if (std::exchange(wants_ping_, false)) {
-    request.set_ping(true);
-    awaits_pong_ = true;
-    pinged_ = Clock::now();
-  }
-  request.mutable_cancelled()->Add(cancelled_.begin(), cancelled_.end());
-  cancelled_.clear();
-  size_t bytes = kControlBytes;
+  codec::Message request;
+  if (has_controls) AddControls(request);
   // Each kind goes first in turn, or a stream of one would keep the other out.
   long_first_ = !long_first_;
-  AddCalls(long_first_ ? long_calls_ : short_calls_, request, bytes);
-  AddCalls(long_first_ ? short_calls_ : long_calls_, request, bytes);
-
-  codec::Message message;
-  message.Append(request);
-  if (message.size() == 0) return false;
-  if (message.size() > kCoalescedBytes)
-    request_ = std::make_unique<v1::ExchangeRequest>();
-  writable_ = stream_->Write(std::move(message));
+  size_t call_bytes = 0;
+  AddCalls(long_first_ ? long_calls_ : short_calls_, request, call_bytes);
+  AddCalls(long_first_ ? short_calls_ : long_calls_, request, call_bytes);
+  if (request.size() == 0) return false;
+  writable_ = stream_->Write(std::move(request));
   return true;
 }
 
-// `bytes` is the size of the message so far.
-void Link::AddCalls(Window& window, v1::ExchangeRequest& request,
-                    size_t& bytes) {
+void Link::AddControls(codec::Message& request) {
+  v1::ExchangeRequest fields;
+  if (!std::exchange(greeted_, true)) fields.set_protocol(codec::kProtocol);
+  if (std::exchange(wants_ping_, false)) {
+    fields.set_ping(true);
+    awaits_pong_ = true;
+    pinged_ = Clock::now();
+  }
+  fields.mutable_cancelled()->Add(cancelled_.begin(), cancelled_.end());
+  cancelled_.clear();
+  request.Append(fields);
+}
+
+// `call_bytes` is the most that the message's calls take so far.
+void Link::AddCalls(Window& window, codec::Message& request,
+                    size_t& call_bytes) {
   if (window.unsent.empty()) return;
   const Clock::time_point now = Clock::now();
   for (; !window.unsent.empty() && window.used < kWindow;
@@ -234,22 +235,19 @@ void Link::AddCalls(Window& window, v1::ExchangeRequest& request,
     const RunningLookup& lookup = *call.lookup;
     if (lookup.deadline <= now) continue;
     Attempt& attempt = *call.AttemptOn(this);
-    if (request.calls_size() > 0 &&
-        bytes + attempt.request_bytes >
-            std::min(kCoalescedBytes, max_request_bytes_))
+    if (call_bytes > 0 && kControlBytes + call_bytes + attempt.request_bytes >
+                              std::min(kCoalescedBytes, max_request_bytes_))
       return;
-    bytes += attempt.request_bytes;
+    call_bytes += attempt.request_bytes;
 
-    v1::Call& message = *request.add_calls();
-    message.set_id(attempt.id);
-    message.set_timeout_micros(
-        std::chrono::ceil<std::chrono::microseconds>(lookup.deadline - now)
-            .count());
-    message.set_model(lookup.model->name);
-    message.set_version(lookup.model->version);
-    message.set_content_id(lookup.model->content_id);
-    for (const ShardQuery& query : call.work->queries)
-      codec::Encode(query, *message.add_queries());
+    const auto timeout =
+        std::chrono::ceil<std::chrono::microseconds>(lookup.deadline - now);
+    codec::AppendCall({.id = attempt.id,
+                       .timeout_micros = static_cast<uint64_t>(timeout.count()),
+                       .model = lookup.model->name,
+                       .version = lookup.model->version,
+                       .content_id = lookup.model->content_id},
+                      call.work->queries, request);
     attempt.sent = true;
     window.used += WindowShare(*call.work);
   }
@@ -292,8 +290,9 @@ void Link::OnMessage(const codec::Received& message) {
     Drop(status);
     return;
   }
+  const Clock::time_point now = Clock::now();
   for (const v1::Chunk& chunk : header_->chunks())
-    ReadChunk(chunk, message, *payload);
+    ReadChunk(chunk, message, *payload, now);
   Flush();
   // After the last answer, listening waits for the next call or tick.
   const bool idle =
@@ -325,7 +324,7 @@ absl::Status Link::ReadNews(const v1::ResponseHeader& header) {
 }
 
 void Link::ReadChunk(const v1::Chunk& chunk, const codec::Received& message,
-                     PieceReader& payload) {
+                     PieceReader& payload, Clock::time_point now) {
   const auto found = running_.find(chunk.id());
   if (found == running_.end()) {
     payload.Skip(chunk.size());
@@ -345,7 +344,8 @@ void Link::ReadChunk(const v1::Chunk& chunk, const codec::Received& message,
   }
   if (chunk.more()) return;
 
-  const Clock::duration took = Clock::now() - End(call).started;
+  Attempt& ended = End(call);
+  const Clock::duration took = ended.took = now - ended.started;
   if (chunk.code() != 0) {
     return owner_.OnEnded(*this, call, codec::DecodeError(chunk));
   }

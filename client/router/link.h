@@ -20,7 +20,6 @@ namespace rowcall {
 
 namespace v1 {
 class Chunk;
-class ExchangeRequest;
 class ResponseHeader;
 }  // namespace v1
 
@@ -101,10 +100,11 @@ class Link final : private Stream::Listener {
 
   void Connect(Clock::time_point now);
   bool WriteMessage();
-  void AddCalls(Window& window, v1::ExchangeRequest& request, size_t& bytes);
+  void AddControls(codec::Message& request);
+  void AddCalls(Window& window, codec::Message& request, size_t& call_bytes);
   absl::Status ReadNews(const v1::ResponseHeader& header);
   void ReadChunk(const v1::Chunk& chunk, const codec::Received& message,
-                 PieceReader& payload);
+                 PieceReader& payload, Clock::time_point now);
   Attempt& End(RemoteCall& call);
 
   const Endpoint endpoint_;
@@ -136,9 +136,7 @@ class Link final : private Stream::Listener {
   Clock::time_point pinged_;
   Clock::duration slow_allowance_{};
 
-  // Kept for their capacity.
-  std::unique_ptr<v1::ExchangeRequest> request_;
-  std::unique_ptr<v1::ResponseHeader> header_;
+  std::unique_ptr<v1::ResponseHeader> header_;  // Kept for its capacity.
 };
 
 }  // namespace rowcall

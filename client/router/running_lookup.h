@@ -12,7 +12,6 @@
 #include <memory>
 #include <optional>
 #include <stop_token>
-#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
@@ -35,7 +34,8 @@ struct Attempt {
   Clock::time_point started;
   size_t request_bytes;
   bool sent = false;
-  Answer answer;  // As much as has come.
+  Answer answer;           // As much as has come.
+  Clock::duration took{};  // Once all of it has.
 
   bool running() const { return id != 0; }
 };
@@ -99,7 +99,7 @@ class RunningLookup {
   std::shared_ptr<const ModelInfo> model;
   Layout layout;
   std::optional<Plan> plan;
-  std::vector<RemoteCall> remote_calls;
+  absl::InlinedVector<RemoteCall, 1> remote_calls;
   ShardCall* local_call = nullptr;
   std::shared_ptr<const Snapshot> snapshot;  // That answers it.
 

@@ -18,12 +18,12 @@ struct Clock : std::chrono::steady_clock {
   static inline const time_point* simulated = nullptr;
 };
 
-// The time `timeout` from now. Beyond a year it is cut, so that deadlines can
-// be added and subtracted without overflow.
-inline Clock::time_point After(absl::Duration timeout) {
-  return Clock::now() +
-         absl::ToChronoNanoseconds(
-             std::clamp(timeout, absl::ZeroDuration(), absl::Hours(24 * 365)));
+// The time `timeout` after `start`. Beyond a year it is cut, so that deadlines
+// can be added and subtracted without overflow.
+inline Clock::time_point After(absl::Duration timeout,
+                               Clock::time_point start = Clock::now()) {
+  return start + std::chrono::nanoseconds(absl::ToInt64Nanoseconds(std::clamp(
+                     timeout, absl::ZeroDuration(), absl::Hours(24 * 365))));
 }
 
 }  // namespace rowcall

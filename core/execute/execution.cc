@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "absl/container/fixed_array.h"
 #include "core/base/assert.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -46,89 +47,94 @@ void RunKernel(const ShardQuery& query, const TableInfo& table,
 
 }  // namespace
 
-Execution::Stretch Execution::Next(const TableInfo& table, Stretch most) {
+Stretch Execution::Next(const TableInfo& table, Extent most) {
   ROWCALL_ASSERT(!done());
-  position_ += stretch_.ids.size();
   const size_t id_cost = IdCost(table, rest_);
+  const RowSlice slice = SliceOf(table, rest_);
   if (rest_.operation == Operation::kGather) {
-    const size_t row = AnswerBytes(table, rest_) / rest_.ids.size();
-    Take(std::max<size_t>(1, std::min(most.cost / (id_cost + row),
-                                      most.bytes / std::max<size_t>(1, row))),
-         0, 0);
-    return {AnswerBytes(table, stretch_), CostOf(table, stretch_)};
+    const size_t row = slice.Gathered().format.bytes();
+    const size_t ids = std::min(most.cost / (id_cost + row),
+                                most.bytes / std::max<size_t>(1, row));
+    return Take(table, std::max<size_t>(1, ids), 0);
   }
 
-  const RowSlice slice = SliceOf(table, rest_);
   const size_t longest = std::max<size_t>(1, kTurnCost / id_cost);
-  is_piece_ = rest_.lengths[0] > longest;
-  if (is_piece_) {
-    if (left_in_run_ == 0) left_in_run_ = rest_.lengths[0];
+  if (rest_.lengths[0] > longest) {
+    if (left_in_run_ == 0) {
+      left_in_run_ = rest_.lengths[0];
+      pooled_ = std::make_shared<std::vector<std::byte>>();
+    }
     const size_t ids = std::min(longest, left_in_run_);
     left_in_run_ -= ids;
-    Take(ids, left_in_run_ == 0 ? 1 : 0, slice.width());
-    return {AnswerBytes(table, stretch_), CostOf(table, stretch_)};
+    Stretch piece = Take(table, ids, left_in_run_ == 0 ? 1 : 0);
+    piece.pooled_ = pooled_;
+    return piece;
   }
 
   const size_t value_size = SizeOf(slice.format.accumulator());
-  Stretch taken{};
+  const size_t width = slice.width();
+  Extent taken;
   size_t ids = 0;
   size_t runs = 0;
   do {
     ids += rest_.lengths[runs++];
-    taken.bytes = (rest_.pools() ? runs * slice.width() : ids) * value_size;
+    taken.bytes = (rest_.pools() ? runs * width : ids) * value_size;
     taken.cost = taken.bytes + ids * id_cost;
   } while (runs < rest_.lengths.size() && rest_.lengths[runs] <= longest &&
-           taken.bytes < most.bytes && taken.cost < most.cost);
-  Take(ids, runs, slice.width());
-  return taken;
+           !taken.Reaches(most));
+  return Take(table, ids, runs);
 }
 
-// Moves `ids` ids, and the `runs` runs that they complete, to the stretch.
-void Execution::Take(size_t ids, size_t runs, size_t width) {
+// Cuts off `ids` ids, and the `runs` runs that they complete.
+Stretch Execution::Take(const TableInfo& table, size_t ids, size_t runs) {
   ROWCALL_ASSERT(runs <= rest_.lengths.size());
-  stretch_ = rest_;
-  stretch_.ids = {Cut(rest_.ids.integers, ids), Cut(rest_.ids.strings, ids)};
-  stretch_.lengths = Cut(rest_.lengths, runs);
+  Stretch stretch;
+  ShardQuery& query = stretch.query_ = rest_;
+  query.ids = {Cut(rest_.ids.integers, ids), Cut(rest_.ids.strings, ids)};
+  query.lengths = Cut(rest_.lengths, runs);
   if (rest_.pools()) {
-    stretch_.factors = Cut(rest_.factors, ids);
-  } else if (runs > 0) {
-    stretch_.factors = Cut(rest_.factors, runs * width);
-  } else {
-    stretch_.factors = rest_.factors.first(width);
+    query.factors = Cut(rest_.factors, ids);
+  } else if (rest_.operation != Operation::kGather) {
+    const size_t width = SliceOf(table, rest_).width();
+    query.factors = runs > 0 ? Cut(rest_.factors, runs * width)
+                             : rest_.factors.first(width);
   }
+  stretch.position_ = std::exchange(position_, position_ + query.ids.size());
+  stretch.extent_ = {AnswerBytes(table, query), CostOf(table, query)};
+  return stretch;
 }
 
-void Execution::RunPiece(const TableInfo& table,
-                         std::span<const RowAddress> addresses,
-                         std::byte* out) {
+void Stretch::RunPiece(const TableInfo& table,
+                       std::span<const RowAddress> addresses,
+                       std::byte* out) const {
   const auto length = static_cast<uint32_t>(addresses.size());
-  ShardQuery piece = stretch_;
+  ShardQuery piece = query_;
   piece.lengths = {&length, 1};
   if (!piece.pools()) return RunKernel(piece, table, addresses, out);
 
   std::vector<std::byte> pooled(AnswerBytes(table, piece));
   RunKernel(piece, table, addresses, pooled.data());
-  if (pooled_.empty()) {
-    pooled_ = std::move(pooled);
+  if (pooled_->empty()) {
+    *pooled_ = std::move(pooled);
   } else {
     const RowSlice slice = SliceOf(table, piece);
     kernels::Combine(piece.operation == Operation::kMax
                          ? kernels::Reduction::kMax
                          : kernels::Reduction::kSum,
                      slice.format.accumulator(), pooled.data(), slice.width(),
-                     pooled_.data());
+                     pooled_->data());
   }
-  if (left_in_run_ == 0) std::ranges::copy(std::exchange(pooled_, {}), out);
+  if (!query_.lengths.empty()) std::ranges::copy(*pooled_, out);
 }
 
-absl::Status Execution::Run(const Snapshot& snapshot, std::byte* out,
-                            std::vector<uint32_t>& missing) {
-  ROWCALL_ASSERT(stretch_.table < snapshot.tables.size());
-  const TableInfo& table = snapshot.model->tables[stretch_.table];
-  const TableShard& shard = *snapshot.tables[stretch_.table];
-  const IdList& ids = stretch_.ids;
-  const auto storage = std::make_unique_for_overwrite<RowAddress[]>(ids.size());
-  const std::span addresses(storage.get(), ids.size());
+absl::Status Stretch::Run(const Snapshot& snapshot, std::byte* out,
+                          std::vector<uint32_t>& missing) const {
+  ROWCALL_ASSERT(query_.table < snapshot.tables.size());
+  const TableInfo& table = snapshot.model->tables[query_.table];
+  const TableShard& shard = *snapshot.tables[query_.table];
+  const IdList& ids = query_.ids;
+  absl::FixedArray<RowAddress, 512> storage(ids.size());
+  const std::span addresses(storage.data(), storage.size());
   if (table.key_type == KeyType::kString) {
     shard.Resolve(ids.strings, addresses.data());
   } else {
@@ -143,10 +149,10 @@ absl::Status Execution::Run(const Snapshot& snapshot, std::byte* out,
     }
     missing.push_back(position_ + i);
   }
-  if (is_piece_) {
+  if (is_piece()) {
     RunPiece(table, addresses, out);
   } else {
-    RunKernel(stretch_, table, addresses, out);
+    RunKernel(query_, table, addresses, out);
   }
   return absl::OkStatus();
 }

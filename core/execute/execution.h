@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -13,47 +14,71 @@
 
 namespace rowcall {
 
-// Runs one valid ShardQuery in steps, called stretches, so that a large query
-// can be paused or abandoned. Until done(), call Next() to choose a stretch and
-// learn the size of its answer, then Run() to compute it. The stretches'
-// answers, end to end, are the query's answer. Its bits do not depend on the
-// sizes that Next() is asked for. Not thread-safe.
+// An amount of work.
+struct Extent {
+  size_t bytes = 0;  // Of its answer.
+  size_t cost = 0;   // As CostOf().
+
+  bool Reaches(Extent most) const {
+    return bytes >= most.bytes || cost >= most.cost;
+  }
+  void operator+=(Extent more) {
+    bytes += more.bytes;
+    cost += more.cost;
+  }
+};
+
+// Consecutive ids of one query. Stretches may run in any order and on any
+// threads, except that the pieces of one run must run one after another.
+class Stretch {
+ public:
+  Extent extent() const { return extent_; }
+  bool is_piece() const { return pooled_ != nullptr; }
+
+  // Writes the answer to `out`, and appends to `missing` the query's positions
+  // of the keys that the table lacks. Fails if it names a dense row of another
+  // shard. Call it once.
+  absl::Status Run(const Snapshot& snapshot, std::byte* out,
+                   std::vector<uint32_t>& missing) const;
+
+ private:
+  friend class Execution;
+
+  void RunPiece(const TableInfo& table, std::span<const RowAddress> addresses,
+                std::byte* out) const;
+
+  ShardQuery query_;     // Its lengths are of the runs that it completes.
+  size_t position_ = 0;  // Of its first id.
+  Extent extent_;
+  std::shared_ptr<std::vector<std::byte>> pooled_;  // The run's pieces so far.
+};
+
+// Cuts one valid ShardQuery into stretches, so that a large query can be
+// paused, abandoned or shared among cores. The stretches' answers, end to end,
+// are the query's answer. Its bits do not depend on the sizes that Next() is
+// asked for. Not thread-safe.
 class Execution {
  public:
-  struct Stretch {
-    size_t bytes;  // Of its answer.
-    size_t cost;   // As CostOf().
-  };
-
-  // Borrows the query's lists.
+  // Borrows the query's lists, as the stretches do.
   explicit Execution(const ShardQuery& query) : rest_(query) {}
 
   bool done() const { return rest_.ids.size() == 0; }
+  uint32_t table() const { return rest_.table; }
 
-  // Chooses the next stretch: about `most` in size and cost, but at least one
-  // row or run. A run that costs more than kTurnCost is cut into pieces, and
-  // each piece is a stretch.
-  Stretch Next(const TableInfo& table, Stretch most);
-
-  // Writes that stretch's answer to `out`, and appends to `missing` the query's
-  // positions of the keys that the table lacks. Fails if it names a dense row
-  // of another shard. Call it once after each Next().
-  absl::Status Run(const Snapshot& snapshot, std::byte* out,
-                   std::vector<uint32_t>& missing);
+  // The next stretch: about `most` in size and cost, but at least one row or
+  // run. A run that costs more than kTurnCost is cut into pieces, and each
+  // piece is a stretch.
+  Stretch Next(const TableInfo& table, Extent most);
 
  private:
-  void Take(size_t ids, size_t runs, size_t width);
-  void RunPiece(const TableInfo& table, std::span<const RowAddress> addresses,
-                std::byte* out);
+  Stretch Take(const TableInfo& table, size_t ids, size_t runs);
 
   ShardQuery rest_;
-  ShardQuery stretch_;
-  size_t position_ = 0;  // Of the stretch's first id.
+  size_t position_ = 0;  // Of its first id.
 
   // While a run is taken in pieces.
-  bool is_piece_ = false;
   size_t left_in_run_ = 0;
-  std::vector<std::byte> pooled_;  // The pieces so far.
+  std::shared_ptr<std::vector<std::byte>> pooled_;
 };
 
 }  // namespace rowcall

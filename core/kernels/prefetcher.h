@@ -99,8 +99,8 @@ class Prefetcher {
   size_t distance_;
 };
 
-// A Prefetcher for whole rows of kBytes, in a table that starts on a cache line.
-// It needs fewer instructions for each row, so more cache misses overlap.
+// A Prefetcher for whole rows of kBytes, in a table that starts on a cache
+// line. It needs fewer instructions for each row, so more cache misses overlap.
 template <size_t kBytes>
 class FixedPrefetcher {
  public:

@@ -270,7 +270,7 @@ void MergeScores(QueryPlan& plan, std::byte* out) {
 absl::Status ConvertRows(const std::byte* rows, size_t count,
                          const RowSlice& slice, const kernels::Clip& clip,
                          DType dtype, std::byte* out,
-                         const std::function<absl::Status()>& go_on) {
+                         absl::FunctionRef<absl::Status()> go_on) {
   std::array<RowAddress, 256> block;
   const size_t row_cost = slice.width() + ClipCost(clip, slice.width());
   const size_t most = std::clamp<size_t>(kTurnCost / row_cost, 1, block.size());
@@ -291,7 +291,7 @@ absl::Status ConvertRows(const std::byte* rows, size_t count,
 }
 
 absl::Status WriteValues(QueryPlan& plan,
-                         const std::function<absl::Status()>& go_on) {
+                         absl::FunctionRef<absl::Status()> go_on) {
   const CheckedQuery& checked = plan.checked;
   const auto merge = checked.gathers() ? MergeRows
                      : checked.pools() ? MergeBags
@@ -317,6 +317,7 @@ absl::Status WriteValues(QueryPlan& plan,
 // The query's positions of the ids with that fate, in ascending order.
 std::vector<int64_t> PositionsOf(const QueryPlan& plan, Fate fate) {
   std::vector<int64_t> positions;
+  if (plan.fates.empty()) return positions;
   positions.reserve(std::ranges::count(plan.fates, fate));
   for (size_t i = 0; i < plan.fates.size(); ++i) {
     if (plan.fates[i] == fate) positions.push_back(plan.QueryPosition(i));
@@ -338,7 +339,7 @@ size_t MergeCost(const CheckedQuery& checked) {
 }
 
 absl::StatusOr<Result> Merge(QueryPlan& plan,
-                             const std::function<absl::Status()>& go_on) {
+                             absl::FunctionRef<absl::Status()> go_on) {
   const CheckedQuery& checked = plan.checked;
   RETURN_IF_ERROR(
       Receive(checked, "default_id", checked.default_id, plan.default_row));

@@ -10,6 +10,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/execute/cost.h"
+#include "core/execute/turn.h"
 #include "core/storage/table_info.h"
 #include "core/tensor/shape.h"
 
@@ -135,7 +136,7 @@ void Plan::GroupByShard(const Options& options) {
 }
 
 std::span<const Plan::Origin> Plan::OriginsOf(const ShardCall& call) const {
-  const auto first = std::ranges::lower_bound(
+  const auto* const first = std::ranges::lower_bound(
       origins_, call.shard, {},
       [](const Origin& origin) { return origin.share->shard; });
   ROWCALL_ASSERT(origins_.end() - first >= std::ssize(call.queries));
@@ -170,13 +171,13 @@ int64_t Plan::LocalAnswerBytes(const ShardCall& call) const {
 }
 
 void Plan::AnswerLocally(ShardCall& call, const Snapshot& snapshot,
-                         Clock::time_point deadline) {
-  while (!AnswerForATurn(call, snapshot, deadline)) {
+                         Clock::time_point deadline, SpareCores* cores) {
+  while (!AnswerForATurn(call, snapshot, deadline, cores)) {
   }
 }
 
 bool Plan::AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
-                          Clock::time_point deadline) {
+                          Clock::time_point deadline, SpareCores* cores) {
   if (request_->stop.stop_requested()) {
     call.status = Cancelled("the lookup was cancelled");
   } else if (Clock::now() >= deadline) {
@@ -184,35 +185,46 @@ bool Plan::AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
   }
   const std::span<const Origin> origins = OriginsOf(call);
   Answer& answer = call.answer;
-  answer.missing.reserve(origins.size());
-  for (size_t cost = 0; call.status.ok();) {
-    if (!execution_ || execution_->done()) {
-      if (answer.pieces.size() == origins.size()) break;
-      const Origin& next = origins[answer.pieces.size()];
-      const size_t size =
-          AnswerBytes(*next.plan->checked.table, next.share->query);
-      if (next.IsWholeResult()) {
-        out_ = next.plan->Output();
-      } else {
-        out_ = new std::byte[size];
-        answer.owners.emplace_back(out_, std::default_delete<std::byte[]>());
-      }
-      answer.Add({out_, size});
-      answer.missing.emplace_back();
-      execution_.emplace(next.share->query);
+  const auto done = [&] {
+    return !call.status.ok() ||
+           (!execution_ && answer.pieces.size() == origins.size());
+  };
+
+  Turn turn({.bytes = kTurnCost, .cost = kTurnCost});
+  while (!done() && !turn.full()) {
+    if (!execution_) StartLocally(origins[answer.pieces.size()], answer);
+    const size_t first = turn.steps().size();
+    turn.Add(*execution_, answer.pieces.size() - 1, snapshot);
+    for (Turn::Step& step : turn.steps().subspan(first)) {
+      step.out = std::exchange(out_, out_ + step.stretch.extent().bytes);
     }
-    if (cost >= kTurnCost) return false;
-    const Execution::Stretch stretch =
-        execution_->Next(*origins[answer.pieces.size() - 1].plan->checked.table,
-                         {.bytes = kTurnCost, .cost = kTurnCost});
-    call.status = execution_->Run(snapshot, out_, answer.missing.back());
-    out_ += stretch.bytes;
-    cost += stretch.cost;
-    ROWCALL_ASSERT(!execution_->done() ||
-                   out_ == std::to_address(answer.pieces.back().end()));
+    if (!execution_->done()) continue;
+    ROWCALL_ASSERT(out_ == std::to_address(answer.pieces.back().end()));
+    execution_.reset();
   }
-  execution_.reset();
-  return true;
+  turn.Run(cores);
+  for (const Turn::Step& step : turn.steps()) {
+    call.status.Update(step.status);
+    if (step.missing.empty()) continue;
+    answer.missing.resize(origins.size());
+    std::vector<uint32_t>& missing = answer.missing[step.query];
+    missing.insert(missing.end(), step.missing.begin(), step.missing.end());
+  }
+  if (!call.status.ok()) execution_.reset();
+  return done();
+}
+
+void Plan::StartLocally(const Origin& origin, Answer& answer) {
+  const size_t size =
+      AnswerBytes(*origin.plan->checked.table, origin.share->query);
+  if (origin.IsWholeResult()) {
+    out_ = origin.plan->Output();
+  } else {
+    out_ = new std::byte[size];
+    answer.owners.emplace_back(out_, std::default_delete<std::byte[]>());
+  }
+  answer.Add({out_, size});
+  execution_.emplace(origin.share->query);
 }
 
 // Gives each share its stretch of the answer, which came from another process
@@ -250,13 +262,14 @@ absl::StatusOr<Reply> Plan::Merge(Clock::time_point deadline) {
     reply.failed_shards.push_back(call.shard);
     for (const Origin& origin : OriginsOf(call)) origin.share->failed = true;
   }
-  // A partial result is merged after the deadline, so merging gets a moment.
-  deadline = std::max(deadline, After(absl::Milliseconds(100)));
-  const std::function<absl::Status()> go_on = [this, deadline] {
+  std::optional<Clock::time_point> until;
+  const auto go_on = [&] {
     if (request_->stop.stop_requested()) {
       return Cancelled("the lookup was cancelled");
     }
-    return Clock::now() < deadline
+    // A partial result is merged after the deadline, so merging gets a moment.
+    if (!until) until = std::max(deadline, After(absl::Milliseconds(100)));
+    return Clock::now() < *until
                ? absl::OkStatus()
                : DeadlineExceeded("the deadline passed while merging");
   };

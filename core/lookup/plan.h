@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "core/base/clock.h"
 #include "core/base/piece_reader.h"
+#include "core/base/spare_cores.h"
 #include "core/execute/execution.h"
 #include "core/execute/shard_query.h"
 #include "core/lookup/query_plan.h"
@@ -110,11 +111,12 @@ class Plan {
   // into the result where nothing remains to be done to them. Gives up
   // soon after `deadline`, or once the request is cancelled.
   void AnswerLocally(ShardCall& call, const Snapshot& snapshot,
-                     Clock::time_point deadline = Clock::time_point::max());
+                     Clock::time_point deadline = Clock::time_point::max(),
+                     SpareCores* cores = nullptr);
   // The same, a turn at a time and for one call at a time. Returns whether the
   // call is answered or has failed.
   bool AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
-                      Clock::time_point deadline);
+                      Clock::time_point deadline, SpareCores* cores = nullptr);
   // The memory that such an answer takes.
   int64_t LocalAnswerBytes(const ShardCall& call) const;
 
@@ -141,12 +143,14 @@ class Plan {
   absl::Status CheckQueries(const Limits& limits);
   void GroupByShard(const Options& options);
   std::span<const Origin> OriginsOf(const ShardCall& call) const;
+  void StartLocally(const Origin& origin, Answer& answer);
   absl::Status HandOut(const ShardCall& call);
 
   const Request* request_;
   const ModelInfo* model_;
   std::vector<QueryPlan> queries_;
-  std::vector<Origin> origins_;  // Of the calls' queries, end to end.
+  // Of the calls' queries, end to end.
+  absl::InlinedVector<Origin, 4> origins_;
   std::vector<ShardCall> calls_;
   int64_t result_bytes_ = 0;
   int64_t bags_ = 0;

@@ -3,12 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "core/lookup/bags.h"
 #include "core/lookup/checked_query.h"
@@ -90,7 +90,7 @@ absl::Status StandInMissing(const TableInfo& table, std::string_view field,
 // Builds a query's result once each of its shares has an answer or has failed.
 // A long merge calls `go_on` after each turn, and stops if that is an error.
 absl::StatusOr<Result> Merge(QueryPlan& plan,
-                             const std::function<absl::Status()>& go_on);
+                             absl::FunctionRef<absl::Status()> go_on);
 
 // The cost of Merge(), as CostOf() counts.
 size_t MergeCost(const CheckedQuery& checked);

@@ -24,7 +24,7 @@ constexpr int64_t kMemberBytes = 24;
 
 constexpr int kDeepest = 100;  // Protobuf's own limit.
 
-std::optional<uint64_t> TakeVarint(Piece& bytes) {
+[[gnu::always_inline]] inline std::optional<uint64_t> TakeVarint(Piece& bytes) {
   uint64_t value = 0;
   for (size_t i = 0; i < std::min<size_t>(bytes.size(), 10); ++i) {
     value |= (std::to_integer<uint64_t>(bytes[i]) & 0x7f) << (7 * i);
@@ -144,7 +144,7 @@ std::optional<Field> TakeField(Piece& message) {
       break;
   }
   if (!size || *size > rest.size()) return std::nullopt;
-  if (field.type == Field::kSized) field.content = rest.first(*size);
+  field.content = rest.first(*size);
   field.encoding = message.first(message.size() - rest.size() + *size);
   message = message.subspan(field.encoding.size());
   return field;

@@ -29,8 +29,12 @@ struct Field {
   int number = 0;
   Type type = kVarint;
   uint64_t varint = 0;  // For kVarint.
-  Piece content;        // For kSized.
+  Piece content;        // For the other types.
   Piece encoding;       // All of it, with its tag.
+
+  bool Is(int field_number, Type field_type) const {
+    return number == field_number && type == field_type;
+  }
 
   // How many groups it opens. Their fields follow as if they were the
   // message's.
@@ -40,6 +44,18 @@ struct Field {
 // Removes the first field of `message`. Empty at the end, and where the
 // encoding is malformed, which leaves `message` with bytes.
 std::optional<Field> TakeField(Piece& message);
+
+// Passes `visit` each of the message's own fields, and skips those in groups.
+// Returns whether the encoding is well-formed.
+template <typename Visitor>
+bool VisitFields(Piece message, Visitor visit) {
+  int open_groups = 0;
+  while (const std::optional<Field> field = TakeField(message)) {
+    open_groups += field->nesting();
+    if (open_groups == 0) visit(*field);
+  }
+  return message.empty() && open_groups == 0;
+}
 
 // What parsing a message would make.
 struct Footprint {

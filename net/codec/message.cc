@@ -1,6 +1,5 @@
 #include "net/codec/message.h"
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <utility>
@@ -39,18 +38,13 @@ grpc::Slice Borrow(Piece bytes, std::shared_ptr<const void> owner) {
 }  // namespace
 
 void Message::Append(const google::protobuf::MessageLite& fields) {
-  const size_t before = copied_.size();
   // It fails only above 2 GiB, which the limits on requests rule out.
   static_cast<void>(fields.AppendToString(&copied_));
-  size_ += copied_.size() - before;
 }
 
 void Message::AppendPrefix(int number, size_t size) {
-  std::array<uint8_t, 16> prefix;
-  uint8_t* end = CodedOutputStream::WriteTagToArray(LengthDelimitedTag(number),
-                                                    prefix.data());
-  end = CodedOutputStream::WriteVarint64ToArray(size, end);
-  Append(std::as_bytes(std::span(prefix.data(), end)), nullptr);
+  AppendVarint(LengthDelimitedTag(number));
+  AppendVarint(size);
 }
 
 size_t Message::PrefixSize(int number, size_t size) {
@@ -59,12 +53,9 @@ size_t Message::PrefixSize(int number, size_t size) {
 }
 
 void Message::Append(Piece bytes, std::shared_ptr<const void> owner) {
-  size_ += bytes.size();
-  if (bytes.size() < kLeastBorrowed) {
-    copied_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  } else {
-    borrowed_.push_back({copied_.size(), bytes, std::move(owner)});
-  }
+  if (bytes.size() < kLeastBorrowed) return AppendCopy(bytes);
+  borrowed_.push_back({copied_.size(), bytes, std::move(owner)});
+  borrowed_bytes_ += bytes.size();
 }
 
 grpc::ByteBuffer Message::Release() && {

@@ -2,6 +2,7 @@
 #define ROWCALL_NET_CODEC_MESSAGE_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -32,7 +33,19 @@ class Message {
   // Appends `bytes`, which `owner` keeps alive.
   void Append(Piece bytes, std::shared_ptr<const void> owner);
 
-  size_t size() const { return size_; }
+  void AppendCopy(Piece bytes) {
+    copied_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  }
+  void AppendVarint(uint64_t value) {
+    for (; value >= 0x80; value >>= 7)
+      copied_.push_back(static_cast<char>(value | 0x80));
+    copied_.push_back(static_cast<char>(value));
+  }
+
+  // Makes room to copy that many more bytes.
+  void Reserve(size_t bytes) { copied_.reserve(copied_.size() + bytes); }
+
+  size_t size() const { return copied_.size() + borrowed_bytes_; }
 
   // Passes the pieces to `visit` in order. Some may be empty.
   template <typename Visitor>
@@ -59,7 +72,7 @@ class Message {
 
   std::string copied_;
   absl::InlinedVector<Borrowed, 1> borrowed_;
-  size_t size_ = 0;
+  size_t borrowed_bytes_ = 0;
 };
 
 // A message as it arrived.

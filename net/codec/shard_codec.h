@@ -1,4 +1,4 @@
-// ShardService's messages.
+// ShardService's responses. call_codec.h has what routers send.
 
 #ifndef ROWCALL_NET_CODEC_SHARD_CODEC_H_
 #define ROWCALL_NET_CODEC_SHARD_CODEC_H_
@@ -6,12 +6,9 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <string_view>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/base/piece_reader.h"
-#include "core/execute/shard_query.h"
 #include "rowcall/v1/shard.pb.h"
 
 namespace rowcall::codec {
@@ -19,23 +16,6 @@ namespace rowcall::codec {
 // The newest version of the protocol, and the oldest that is still spoken.
 inline constexpr uint32_t kProtocol = 1;
 inline constexpr uint32_t kOldestProtocol = 1;
-
-void Encode(const ShardQuery& query, v1::ShardQuery& message);
-
-// An upper bound on the bytes that `queries` add to a call's encoding.
-size_t EncodedSizeBound(std::span<const ShardQuery> queries);
-
-// Borrows the message that it was decoded from.
-struct DecodedCall {
-  std::vector<ShardQuery> queries;
-  std::vector<std::string_view> keys;  // Behind the queries' string ids.
-};
-
-// The memory that Decode() takes.
-int64_t DecodedBytes(const v1::Call& message);
-
-// Checks only what decoding needs; CheckShardQueries() does the rest.
-absl::StatusOr<DecodedCall> Decode(const v1::Call& message);
 
 // A call's error, with its reason.
 void EncodeError(const absl::Status& error, v1::Chunk& chunk);

@@ -88,7 +88,7 @@ class Watch final : public GrpcResponder {
   }
 
   void OnLastMessage() override {
-    if (!service_) Responder::OnLastMessage();
+    if (!service_) GrpcResponder::OnLastMessage();
   }
 
   void OnWritten() override { Tick(); }

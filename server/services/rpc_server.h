@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "client/router/cluster_router.h"
 #include "core/base/memory_budget.h"
+#include "core/base/spare_cores.h"
 #include "core/table/catalog.h"
 #include "server/observer.h"
 #include "server/options.h"
@@ -25,6 +26,7 @@ class RpcServer {
     Authenticator& authenticator;
     MemoryBudget& memory;
     ServiceObserver& observer;
+    SpareCores* cores = nullptr;
   };
 
   // Call first, while the process has one thread and has not used gRPC.

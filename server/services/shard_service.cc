@@ -24,7 +24,8 @@ class Exchange final : public Responder {
                   .max_request_bytes = context.options.max_request_bytes,
                   .admission = context.shard_admission,
                   .messages = context.messages,
-                  .observer = context.observer}) {
+                  .observer = context.observer,
+                  .cores = context.cores}) {
     context_.observer.OnRouterStreams(transport_, 1);
   }
 

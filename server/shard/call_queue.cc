@@ -11,6 +11,7 @@
 #include "core/base/text.h"
 #include "core/execute/cost.h"
 #include "core/execute/shard_query.h"
+#include "net/codec/fields.h"
 #include "net/codec/spans.h"
 
 namespace rowcall {
@@ -18,13 +19,13 @@ namespace {
 
 // What one response may take: an answer that is still in the cache when it is
 // written to the socket, and a fraction of a millisecond of pooling.
-constexpr Execution::Stretch kResponse = {.bytes = size_t{256} << 10,
-                                          .cost = kTurnCost / 4};
+constexpr Extent kResponse = {.bytes = size_t{256} << 10,
+                              .cost = kTurnCost / 4};
 
 // Calls and queries in one message: several times what a router sends.
 constexpr int64_t kMostMessages = int64_t{1} << 16;
 
-// A call's place in the queue, or its refusal, and its chunk of a response.
+// A call's place in the queue, or its refusal, and its part of a response.
 constexpr int64_t kCallBytes = 2048;
 
 absl::Status NotARequest() {
@@ -45,80 +46,69 @@ absl::Status CheckCounts(Piece request) {
   return codec::CheckSwelling(*footprint, request.size());
 }
 
-uint64_t IdOf(Piece call) {
-  uint64_t id = 0;
-  int open_groups = 0;
-  while (const std::optional<codec::Field> field = codec::TakeField(call)) {
-    open_groups += field->nesting();
-    if (open_groups == 0 && field->number == v1::Call::kIdFieldNumber &&
-        field->type == codec::Field::kVarint) {
-      id = field->varint;
-    }
-  }
-  return id;
+// Parses a request's fields other than its calls.
+absl::Status ReadControls(const std::string& bytes, CallQueue::Batch& batch) {
+  const auto footprint = codec::Measure(std::as_bytes(std::span(bytes)),
+                                        *v1::ExchangeRequest::descriptor());
+  if (!footprint) return NotARequest();
+  RETURN_IF_ERROR(batch.memory.Add(footprint->bytes));
+  v1::ExchangeRequest fields;
+  if (!fields.ParseFromString(bytes)) return NotARequest();
+  batch.protocol = fields.protocol();
+  batch.ping = fields.ping();
+  batch.cancelled.assign(fields.cancelled().begin(), fields.cancelled().end());
+  std::ranges::sort(batch.cancelled);
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 struct CallQueue::Response {
-  struct Rows {
-    std::shared_ptr<std::byte[]> bytes;
-    size_t size;
-  };
-
-  v1::ResponseHeader& header;
-  absl::InlinedVector<Rows, 4> payload;
-  Execution::Stretch taken{};
-
-  bool full() const {
-    return taken.bytes >= kResponse.bytes || taken.cost >= kResponse.cost;
-  }
+  Clock::time_point now = Clock::now();
+  Turn turn{kResponse};
+  std::list<Call> calls;  // Those that the turn's steps belong to, in order.
+  Snapshots held;
 };
 
 absl::StatusOr<CallQueue::Batch> CallQueue::Read(Piece request) const {
   RETURN_IF_ERROR(CheckCounts(request));
+  const Clock::time_point now = Clock::now();
   Batch batch{.memory = Reservation(context_.messages)};
-  std::string others;
+  Snapshots held;
+  std::string controls;
   int open_groups = 0;  // What is in a group is not the request's own.
   while (const std::optional<codec::Field> field = codec::TakeField(request)) {
     open_groups += field->nesting();
-    if (open_groups == 0 &&
-        field->number == v1::ExchangeRequest::kCallsFieldNumber &&
-        field->type == codec::Field::kSized) {
-      RETURN_IF_ERROR(ReadCall(field->content, batch));
+    if (open_groups == 0 && field->Is(v1::ExchangeRequest::kCallsFieldNumber,
+                                      codec::Field::kSized)) {
+      RETURN_IF_ERROR(ReadCall(field->content, now, held, batch));
     } else {
       RETURN_IF_ERROR(batch.memory.Add(3 * field->encoding.size()));
-      others.append(reinterpret_cast<const char*>(field->encoding.data()),
-                    field->encoding.size());
+      controls.append(reinterpret_cast<const char*>(field->encoding.data()),
+                      field->encoding.size());
     }
   }
   if (!request.empty()) return NotARequest();
-  if (others.empty()) return batch;
-  const auto footprint = codec::Measure(std::as_bytes(std::span(others)),
-                                        *v1::ExchangeRequest::descriptor());
-  if (!footprint) return NotARequest();
-  RETURN_IF_ERROR(batch.memory.Add(footprint->bytes));
-  if (!batch.fields.ParseFromString(others)) return NotARequest();
+  if (!controls.empty()) RETURN_IF_ERROR(ReadControls(controls, batch));
   return batch;
 }
 
-absl::Status CallQueue::ReadCall(Piece bytes, Batch& batch) const {
-  const auto footprint = codec::Measure(bytes, *v1::Call::descriptor());
-  if (!footprint) return NotARequest();
+absl::Status CallQueue::ReadCall(Piece bytes, Clock::time_point now,
+                                 Snapshots& held, Batch& batch) const {
   std::list<Call> added;
   Call& call = added.emplace_back(context_.admission.memory());
-  call.arrived = Clock::now();
-  const absl::StatusOr<bool> small = Admit(bytes, *footprint, call);
-  if (small.ok()) {
-    std::list<Call>& queue = *small ? batch.small : batch.large;
+  call.arrived = now;
+  const absl::Status admitted = Admit(bytes, held, call);
+  if (admitted.ok()) {
+    std::list<Call>& queue = call.small ? batch.small : batch.large;
     queue.splice(queue.end(), added);
     return absl::OkStatus();
   }
-  if (IsOverload(small.status())) context_.observer.OnShed();
-  Observe(call, small.status());
+  if (IsOverload(admitted)) context_.observer.OnShed();
+  Observe(call, admitted.code(), Clock::now());
   RETURN_IF_ERROR(batch.memory.Add(kCallBytes));
-  batch.refusals.emplace_back().set_id(IdOf(bytes));
-  codec::EncodeError(small.status(), batch.refusals.back());
+  batch.refusals.emplace_back().set_id(codec::IdOfCall(bytes));
+  codec::EncodeError(admitted, batch.refusals.back());
   return absl::OkStatus();
 }
 
@@ -128,63 +118,64 @@ void CallQueue::Add(Batch batch) {
   std::ranges::move(batch.refusals, std::back_inserter(refusals_));
   refusals_memory_.Force(refusals_.size() * kCallBytes);
 
-  auto& cancelled = *batch.fields.mutable_cancelled();
-  if (cancelled.empty()) return;
-  std::sort(cancelled.begin(), cancelled.end());
+  if (batch.cancelled.empty()) return;
   for (std::list<Call>* calls : {&small_, &large_}) {
     calls->remove_if([&](const Call& call) {
-      if (!std::binary_search(cancelled.begin(), cancelled.end(),
-                              call.message.id()))
+      if (!std::ranges::binary_search(batch.cancelled,
+                                      call.decoded.heading().id))
         return false;
-      Observe(call, absl::CancelledError());
+      Observe(call, absl::StatusCode::kCancelled, Clock::now());
       return true;
     });
   }
 }
 
-absl::StatusOr<std::shared_ptr<const Snapshot>> CallQueue::Find(
-    const v1::Call& call) const {
+absl::StatusOr<const Snapshot*> CallQueue::Find(const Call& call,
+                                                Snapshots& held) const {
+  const codec::CallHeading& wanted = call.decoded.heading();
+  for (const std::shared_ptr<const Snapshot>& snapshot : held) {
+    const ModelInfo& model = *snapshot->model;
+    if (model.version == wanted.version && model.name == wanted.model &&
+        model.content_id == wanted.content_id)
+      return snapshot.get();
+  }
   std::shared_ptr<const Snapshot> snapshot =
-      context_.catalog.Find(call.model(), call.version());
-  if (snapshot && snapshot->model->content_id == call.content_id())
-    return snapshot;
+      context_.catalog.Find(wanted.model, wanted.version);
+  if (snapshot && snapshot->model->content_id == wanted.content_id)
+    return held.emplace_back(std::move(snapshot)).get();
   return Aborted("it {} version {} of model {}",
                  snapshot ? "has other content for" : "does not hold",
-                 call.version(), Quote(call.model()));
+                 wanted.version, Quote(wanted.model));
 }
 
-absl::StatusOr<bool> CallQueue::Admit(Piece bytes,
-                                      const codec::Footprint& footprint,
-                                      Call& call) const {
+absl::Status CallQueue::Admit(Piece bytes, Snapshots& held, Call& call) const {
   ASSIGN_OR_RETURN(call.slot, context_.admission.TakeSlot());
-  RETURN_IF_ERROR(call.memory.Add(kCallBytes + footprint.bytes));
-  if (!call.message.ParseFromArray(bytes.data(), bytes.size())) {
-    return InvalidArgument("the call is not a valid Call");
-  }
-  call.deadline = After(
-      absl::Microseconds(static_cast<double>(call.message.timeout_micros())));
-  ASSIGN_OR_RETURN(const auto snapshot, Find(call.message));
-  RETURN_IF_ERROR(call.memory.Add(codec::DecodedBytes(call.message)));
-  ASSIGN_OR_RETURN(call.decoded, codec::Decode(call.message));
-  RETURN_IF_ERROR(CheckShardQueries(call.decoded.queries, *snapshot->model,
+  RETURN_IF_ERROR(call.memory.Add(kCallBytes));
+  RETURN_IF_ERROR(call.decoded.Decode(bytes, call.memory));
+  const auto timeout = static_cast<int64_t>(
+      std::min<uint64_t>(call.decoded.heading().timeout_micros, INT64_MAX));
+  call.deadline = After(absl::Microseconds(timeout), call.arrived);
+  ASSIGN_OR_RETURN(const Snapshot* snapshot, Find(call, held));
+  RETURN_IF_ERROR(CheckShardQueries(call.decoded.queries(), *snapshot->model,
                                     context_.limits));
 
-  Execution::Stretch whole{};
+  Extent whole;
   size_t keys = 0;
   size_t widest = 0;
-  for (const ShardQuery& query : call.decoded.queries) {
+  for (const ShardQuery& query : call.decoded.queries()) {
     const TableInfo& table = snapshot->model->tables[query.table];
-    whole.bytes += AnswerBytes(table, query);
-    whole.cost += CostOf(table, query);
+    whole += {AnswerBytes(table, query), CostOf(table, query)};
     if (table.key_type != KeyType::kDense) keys += query.ids.size();
     widest = std::max(widest, SliceOf(table, query).width());
   }
-  // A response, which may end in a whole stretch or row past its size, and the
-  // missing keys: as they are found, and in the response's header and encoding.
-  RETURN_IF_ERROR(call.memory.Add(
+  call.small = whole.bytes <= kResponse.bytes && whole.cost <= kResponse.cost;
+  // A response, which may end in a whole stretch or row past its size, with its
+  // steps, and the missing keys: as they are found, and in the response's
+  // header and encoding.
+  return call.memory.Add(
       std::min(whole.bytes, 2 * kResponse.bytes + widest * sizeof(double)) +
-      3 * sizeof(uint32_t) * keys));
-  return whole.bytes <= kResponse.bytes && whole.cost <= kResponse.cost;
+      3 * sizeof(Turn::Step) * call.decoded.queries().size() +
+      3 * sizeof(uint32_t) * keys);
 }
 
 codec::Message CallQueue::Respond(v1::ResponseHeader& header) {
@@ -197,92 +188,114 @@ codec::Message CallQueue::Respond(v1::ResponseHeader& header) {
   }
 
   // Small and large calls take turns, so that neither kind starves.
-  Response response{header};
+  Response response;
+  Turn& turn = response.turn;
   large_first_ = !large_first_;
-  Drain(large_first_ ? large_ : small_, response);
-  if (response.taken.cost == 0) Drain(large_first_ ? small_ : large_, response);
+  Select(large_first_ ? large_ : small_, response);
+  if (turn.taken().cost == 0) Select(large_first_ ? small_ : large_, response);
+
+  const size_t size = turn.taken().bytes;
+  std::shared_ptr<std::byte[]> payload(new std::byte[size]);
+  std::byte* out = payload.get();
+  for (Turn::Step& step : turn.steps()) {
+    step.out = std::exchange(out, out + step.stretch.extent().bytes);
+  }
+  turn.Run(context_.cores);
+  Conclude(response, header);
 
   codec::Message message;
-  message.AppendPrefix(v1::ExchangeResponse::kHeaderFieldNumber,
-                       header.ByteSizeLong());
+  const size_t header_size = header.ByteSizeLong();
+  message.Reserve(header_size + 16);
+  message.AppendPrefix(v1::ExchangeResponse::kHeaderFieldNumber, header_size);
   message.Append(header);
-  size_t size = 0;
-  for (const Response::Rows& rows : response.payload) size += rows.size;
   message.AppendPrefix(v1::ExchangeResponse::kPayloadFieldNumber, size);
-  for (Response::Rows& rows : response.payload) {
-    const Piece piece(rows.bytes.get(), rows.size);
-    message.Append(piece, std::move(rows.bytes));
-  }
+  const Piece rows(payload.get(), size);
+  message.Append(rows, std::move(payload));
   return message;
 }
 
-void CallQueue::Drain(std::list<Call>& calls, Response& response) {
-  while (!calls.empty() && !response.full()) {
-    Call& call = calls.front();
-    v1::Chunk& chunk = *response.header.add_chunks();
-    chunk.set_id(call.message.id());
-    const absl::Status status = Advance(call, response, chunk);
-    if (!status.ok()) {
-      codec::EncodeError(status, chunk);
-    } else if (call.query < call.decoded.queries.size()) {
-      chunk.set_more(true);
-      // Calls are answered in order, but none waits for all of a long one.
-      if (call.cost_so_far > kTurnCost) {
-        calls.splice(calls.end(), calls, calls.begin());
-      }
-      return;
-    } else {
-      for (v1::MissingKeys& keys : call.missing)
-        *chunk.add_missing() = std::move(keys);
-    }
-    Observe(call, status);
-    sending_.push_back(std::move(call.memory));
-    calls.pop_front();
+void CallQueue::Select(std::list<Call>& calls, Response& response) {
+  while (!calls.empty() && !response.turn.full()) {
+    response.calls.splice(response.calls.end(), calls, calls.begin());
+    Call& call = response.calls.back();
+    const size_t first = response.turn.steps().size();
+    call.status = AddSteps(call, response);
+    call.steps = response.turn.steps().size() - first;
   }
 }
 
-absl::Status CallQueue::Advance(Call& call, Response& response,
-                                v1::Chunk& chunk) {
-  if (Clock::now() >= call.deadline) {
+absl::Status CallQueue::AddSteps(Call& call, Response& response) {
+  if (response.now >= call.deadline) {
     context_.observer.OnShed();
     return DeadlineExceeded("the deadline passed before its turn came");
   }
-  ASSIGN_OR_RETURN(const auto snapshot, Find(call.message));
-  while (call.query < call.decoded.queries.size() && !response.full()) {
-    const ShardQuery& query = call.decoded.queries[call.query];
-    const TableInfo& table = snapshot->model->tables[query.table];
-    if (query.ids.size() == 0) {
-      ++call.query;
-      continue;
-    }
-    if (!call.execution) call.execution.emplace(query);
-    const Execution::Stretch stretch = call.execution->Next(table, kResponse);
-    auto bytes = std::make_shared_for_overwrite<std::byte[]>(stretch.bytes);
-    RETURN_IF_ERROR(
-        call.execution->Run(*snapshot, bytes.get(), call.query_missing));
-    response.payload.push_back({std::move(bytes), stretch.bytes});
-    response.taken.bytes += stretch.bytes;
-    response.taken.cost += stretch.cost;
-    call.cost_so_far += stretch.cost;
-    chunk.set_size(chunk.size() + stretch.bytes);
+  ASSIGN_OR_RETURN(const Snapshot* snapshot, Find(call, response.held));
+  const std::span<const ShardQuery> queries = call.decoded.queries();
+  while (call.query < queries.size() && !response.turn.full()) {
+    if (!call.execution) call.execution.emplace(queries[call.query]);
+    response.turn.Add(*call.execution, call.query, *snapshot);
     if (!call.execution->done()) continue;
-
-    context_.observer.OnShardQuery(*snapshot->model, table, query.ids.size(),
-                                   call.query_missing.size());
-    if (!call.query_missing.empty()) {
-      call.missing.emplace_back().set_query(call.query);
-      codec::Append<uint32_t>(call.query_missing,
-                              *call.missing.back().mutable_positions());
-    }
-    call.query_missing = std::vector<uint32_t>();
     call.execution.reset();
     ++call.query;
   }
   return absl::OkStatus();
 }
 
-void CallQueue::Observe(const Call& call, const absl::Status& status) const {
-  context_.observer.OnShardCall(status.code(), Clock::now() - call.arrived);
+// Gives each of the response's calls its chunk, and ends it or queues it again.
+void CallQueue::Conclude(Response& response, v1::ResponseHeader& header) {
+  const Clock::time_point now = Clock::now();
+  std::span<Turn::Step> steps = response.turn.steps();
+  for (Call& call : response.calls) {
+    v1::Chunk& chunk = *header.add_chunks();
+    chunk.set_id(call.decoded.heading().id);
+    for (const Turn::Step& step : steps.first(call.steps)) {
+      chunk.set_size(chunk.size() + step.stretch.extent().bytes);
+      NoteStep(step, call);
+    }
+    steps = steps.subspan(call.steps);
+
+    if (!call.status.ok()) {
+      codec::EncodeError(call.status, chunk);
+    } else if (call.query < call.decoded.queries().size()) {
+      ROWCALL_ASSERT(&call == &response.calls.back());
+      chunk.set_more(true);
+      // Calls are answered in order, but none waits for all of a long one.
+      std::list<Call>& queue = call.small ? small_ : large_;
+      return queue.splice(
+          call.cost_so_far > kTurnCost ? queue.end() : queue.begin(),
+          response.calls, std::prev(response.calls.end()));
+    } else {
+      for (v1::MissingKeys& keys : call.missing)
+        *chunk.add_missing() = std::move(keys);
+    }
+    Observe(call, call.status.code(), now);
+    sending_.push_back(std::move(call.memory));
+  }
+}
+
+void CallQueue::NoteStep(const Turn::Step& step, Call& call) const {
+  call.status.Update(step.status);
+  if (!call.status.ok()) return;
+  call.cost_so_far += step.stretch.extent().cost;
+  const auto listed = [&] {
+    return !call.missing.empty() && call.missing.back().query() == step.query;
+  };
+  if (!step.missing.empty()) {
+    if (!listed()) call.missing.emplace_back().set_query(step.query);
+    codec::Append<uint32_t>(step.missing,
+                            *call.missing.back().mutable_positions());
+  }
+  if (!step.ends_query) return;
+  const ShardQuery& query = call.decoded.queries()[step.query];
+  const ModelInfo& model = *step.snapshot->model;
+  context_.observer.OnShardQuery(
+      model, model.tables[query.table], query.ids.size(),
+      listed() ? call.missing.back().positions_size() : 0);
+}
+
+void CallQueue::Observe(const Call& call, absl::StatusCode code,
+                        Clock::time_point now) const {
+  context_.observer.OnShardCall(code, now - call.arrived);
 }
 
 }  // namespace rowcall

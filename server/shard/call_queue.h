@@ -11,9 +11,9 @@
 #include "absl/status/statusor.h"
 #include "core/base/clock.h"
 #include "core/base/memory_budget.h"
-#include "core/execute/execution.h"
+#include "core/execute/turn.h"
 #include "core/table/catalog.h"
-#include "net/codec/fields.h"
+#include "net/codec/call_codec.h"
 #include "net/codec/message.h"
 #include "net/codec/shard_codec.h"
 #include "rowcall/description.h"
@@ -31,6 +31,7 @@ struct ShardContext {
   Admission& admission;
   MemoryAccount& messages;  // For what is not one call's.
   ServiceObserver& observer;
+  SpareCores* cores = nullptr;
 };
 
 // The calls that one router has sent, and their execution. Not thread-safe,
@@ -46,23 +47,26 @@ class CallQueue {
 
     Reservation memory;
     Admission::Slot slot;
-    v1::Call message;
     codec::DecodedCall decoded;
+    bool small = false;  // Whether it fits in one response.
     Clock::time_point arrived;
     Clock::time_point deadline;
     size_t cost_so_far = 0;
 
-    size_t query = 0;  // The one being answered, as are the next two.
+    size_t query = 0;  // The next to be taken into a turn.
     std::optional<Execution> execution;
-    std::vector<uint32_t> query_missing;
+    size_t steps = 0;  // How many of the present turn's are this call's.
     std::vector<v1::MissingKeys> missing;
+    absl::Status status;
   };
 
  public:
   // One ExchangeRequest, with each of its calls admitted or refused.
   struct Batch {
-    Reservation memory;          // For all but the admitted calls.
-    v1::ExchangeRequest fields;  // All but the calls.
+    Reservation memory;  // For all but the admitted calls.
+    uint32_t protocol = 0;
+    bool ping = false;
+    std::vector<uint64_t> cancelled;
     std::list<Call> small;
     std::list<Call> large;
     std::vector<v1::Chunk> refusals;
@@ -91,18 +95,21 @@ class CallQueue {
   void OnSent() { sending_.clear(); }
 
  private:
+  // The versions that one request or response reads.
+  using Snapshots = absl::InlinedVector<std::shared_ptr<const Snapshot>, 1>;
   // The response being made.
   struct Response;
 
-  absl::StatusOr<std::shared_ptr<const Snapshot>> Find(
-      const v1::Call& call) const;
-  absl::Status ReadCall(Piece bytes, Batch& batch) const;
-  // Returns whether the call fits in one response.
-  absl::StatusOr<bool> Admit(Piece bytes, const codec::Footprint& footprint,
-                             Call& call) const;
-  void Drain(std::list<Call>& calls, Response& response);
-  absl::Status Advance(Call& call, Response& response, v1::Chunk& chunk);
-  void Observe(const Call& call, const absl::Status& status) const;
+  absl::StatusOr<const Snapshot*> Find(const Call& call, Snapshots& held) const;
+  absl::Status ReadCall(Piece bytes, Clock::time_point now, Snapshots& held,
+                        Batch& batch) const;
+  absl::Status Admit(Piece bytes, Snapshots& held, Call& call) const;
+  void Select(std::list<Call>& calls, Response& response);
+  absl::Status AddSteps(Call& call, Response& response);
+  void Conclude(Response& response, v1::ResponseHeader& header);
+  void NoteStep(const Turn::Step& step, Call& call) const;
+  void Observe(const Call& call, absl::StatusCode code,
+               Clock::time_point now) const;
 
   const ShardContext context_;
 

@@ -10,7 +10,7 @@ namespace rowcall {
 
 absl::Status ShardSession::Take(Batch batch) {
   if (protocol_ == 0) {
-    const uint32_t offered = batch.fields.protocol();
+    const uint32_t offered = batch.protocol;
     if (offered < codec::kOldestProtocol) {
       return FailedPrecondition(
           "the router speaks protocol {}, and this server {} to {}", offered,
@@ -18,7 +18,7 @@ absl::Status ShardSession::Take(Batch batch) {
     }
     protocol_ = std::min(offered, codec::kProtocol);
   }
-  owes_pong_ |= batch.fields.ping();
+  owes_pong_ |= batch.ping;
   calls_.Add(std::move(batch));
   return absl::OkStatus();
 }

@@ -40,7 +40,7 @@ DEFAULT_TARGETS = {
     "sum q8": 1.5,
     "sum q4": 1.5,
 }
-SAME_PAGES_TARGET = 1
+SAME_PAGES_TARGETS = dict.fromkeys(DEFAULT_TARGETS, 1.0) | {"sum q4": 2.3}
 HEADER = """\
                  M rows/s, huge  M rows/s, small     Rowcall / PyTorch            bandwidth
                 Rowcall PyTorch  Rowcall PyTorch  default  huge  small    GB/s  rows  lines"""
@@ -149,7 +149,7 @@ def print_targets(ratios: dict[str, tuple[float, float, float]]) -> None:
     """Judges each work's ratios to PyTorch: by default, on huge pages and on small ones."""
     print(f"\n{'targets':16}{'default':16}{'huge':16}small")
     for work, measured in ratios.items():
-        targets = DEFAULT_TARGETS[work], SAME_PAGES_TARGET, SAME_PAGES_TARGET
+        targets = DEFAULT_TARGETS[work], SAME_PAGES_TARGETS[work], SAME_PAGES_TARGETS[work]
         verdicts = (
             f"{target}x: {'met' if ratio >= target else 'MISSED'}"
             for ratio, target in zip(measured, targets, strict=True)

@@ -23,4 +23,5 @@ endforeach()
 
 target_link_libraries(lookup_request_fuzz PRIVATE rowcall_server rowcall_messages)
 target_link_libraries(shard_exchange_fuzz PRIVATE rowcall_server rowcall_messages)
+target_link_libraries(call_fuzz PRIVATE rowcall_net rowcall_messages)
 target_link_libraries(frames_fuzz PRIVATE rowcall_net rowcall_messages)

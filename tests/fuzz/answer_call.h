@@ -3,34 +3,39 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "core/base/status.h"
 #include "core/execute/execution.h"
 #include "core/execute/shard_query.h"
 #include "core/lookup/plan.h"
-#include "net/codec/shard_codec.h"
+#include "net/codec/call_codec.h"
 
 namespace rowcall {
 
 // Decodes, checks and runs a call in as few stretches as can be. Each query's
 // answer has an allocation of its own, so that ASan sees any overrun.
-inline absl::StatusOr<Answer> AnswerCall(const v1::Call& message,
+inline absl::StatusOr<Answer> AnswerCall(std::string_view message,
                                          const Snapshot& snapshot,
                                          const Limits& limits) {
-  ASSIGN_OR_RETURN(const codec::DecodedCall call, codec::Decode(message));
-  RETURN_IF_ERROR(CheckShardQueries(call.queries, *snapshot.model, limits));
+  MemoryBudget budget;
+  MemoryAccount account(budget);
+  Reservation memory(account);
+  codec::DecodedCall call;
+  RETURN_IF_ERROR(call.Decode(std::as_bytes(std::span(message)), memory));
+  RETURN_IF_ERROR(CheckShardQueries(call.queries(), *snapshot.model, limits));
   Answer answer;
-  for (const ShardQuery& query : call.queries) {
+  for (const ShardQuery& query : call.queries()) {
     const TableInfo& table = snapshot.model->tables[query.table];
     const auto bytes =
         std::make_shared<std::vector<std::byte>>(AnswerBytes(table, query));
     std::vector<uint32_t>& missing = answer.missing.emplace_back();
     std::byte* out = bytes->data();
     for (Execution execution(query); !execution.done();) {
-      const size_t size = execution.Next(table, {SIZE_MAX, SIZE_MAX}).bytes;
-      RETURN_IF_ERROR(execution.Run(snapshot, out, missing));
-      out += size;
+      const Stretch stretch = execution.Next(table, {SIZE_MAX, SIZE_MAX});
+      RETURN_IF_ERROR(stretch.Run(snapshot, out, missing));
+      out += stretch.extent().bytes;
     }
     answer.Add(*bytes);
     answer.owners.push_back(bytes);

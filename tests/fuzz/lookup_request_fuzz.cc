@@ -17,6 +17,7 @@
 #include "tests/fuzz/mutate_message.h"
 #include "tests/fuzz/require_measured.h"
 #include "tests/fuzz/small_cluster.h"
+#include "tests/unit/codec/encoded_call.h"
 
 namespace rowcall {
 namespace {
@@ -43,11 +44,8 @@ struct Cluster {
         plan.AnswerLocally(call, *shards[0]);
         continue;
       }
-      v1::Call message;
-      for (const ShardQuery& query : call.queries) {
-        codec::Encode(query, *message.add_queries());
-      }
-      auto answer = AnswerCall(message, *shards[call.shard], {});
+      auto answer =
+          AnswerCall(EncodedCall({}, call.queries), *shards[call.shard], {});
       Require(answer.ok(), "a shard answers what a router asks: " +
                                answer.status().ToString());
       call.answer = *std::move(answer);

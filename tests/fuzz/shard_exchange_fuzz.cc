@@ -45,7 +45,7 @@ struct Outcome {
 };
 
 Outcome InOnePiece(const v1::Call& call, const Snapshot& snapshot) {
-  const auto answer = AnswerCall(call, snapshot, kLimits);
+  const auto answer = AnswerCall(call.SerializeAsString(), snapshot, kLimits);
   if (!answer.ok()) return {.failed = true};
   Outcome outcome;
   for (size_t i = 0; i < answer->pieces.size(); ++i) {

@@ -63,9 +63,10 @@ def peak_settings(system: System) -> list[Setting]:
     if system.client == "router":
         settings += [
             Setting(1, 16),
-            Setting(CORES, 1, streams=CORES),
-            Setting(2 * CORES, 1, streams=CORES),
-            Setting(CORES, 4, streams=CORES),
+            Setting(CORES, 4),
+            Setting(1, 4, streams=1),
+            Setting(1, 16, streams=1),
+            Setting(CORES, 1, streams=CORES),  # The default, except over gRPC.
             Setting(4 * CORES, 1, streams=2 * CORES),
         ]
     return settings
@@ -75,7 +76,7 @@ def crowd_settings(system: System, callers: int) -> list[Setting]:
     """The ways of sharing that many callers among threads and their connections."""
     settings = [Setting(threads, callers // threads) for threads in (1, 2, 4, 16, callers)]
     if system.client == "router":
-        settings += [replace(setting, streams=CORES) for setting in settings[:2]]
+        settings += [replace(settings[0], streams=streams) for streams in sorted({1, CORES})]
     return settings
 
 

@@ -38,11 +38,10 @@ void AnswerInPieces(const Snapshot& snapshot, size_t work, ShardCall& call) {
   for (const ShardQuery& query : call.queries) {
     std::vector<uint32_t>& missing = call.answer.missing.emplace_back();
     for (Execution execution(query); !execution.done();) {
-      const size_t size =
-          execution.Next(snapshot.model->tables[query.table], {work, 4 * work})
-              .bytes;
-      ASSERT_THAT(execution.Run(snapshot, out, missing), IsOk());
-      out += size;
+      const Stretch stretch =
+          execution.Next(snapshot.model->tables[query.table], {work, 4 * work});
+      ASSERT_THAT(stretch.Run(snapshot, out, missing), IsOk());
+      out += stretch.extent().bytes;
     }
   }
   for (size_t at = 0; at < bytes->size(); at += 37) {
@@ -412,6 +411,38 @@ TEST(CostlyRuns, AreAnsweredInPiecesThatAddUp) {
   scores[150] = 256;
   EXPECT_THAT(Floats(reply.results[2].values),
               testing::Pointwise(testing::FloatEq(), scores));
+}
+
+TEST(SpareCores, ChangeNoBitOfAReply) {
+  std::vector<int64_t> keys(500);
+  std::iota(keys.begin(), keys.end(), 0);
+  TableData table = CountingTable(500, 64, 0.1F);
+  table.keys = IntegerKeys(keys);
+  const Shards shards = Load({{"t", table}}, {});
+  std::vector<int64_t> ids(40'000);
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = i * 7 % 503;
+  const std::vector<int64_t> lengths(500, 80);
+  const Query rows{.table = "t", .ids = ids, .on_missing = OnMissing::kZeros};
+  Request request{.queries = {rows, rows}};
+  request.queries[1].combiner = Combiner::kMean;
+  request.queries[1].lengths = lengths;
+  const auto answer = [&](SpareCores* cores) {
+    Plan plan = Must(Plan::Create(request, *shards[0]->model, {}));
+    plan.AnswerLocally(plan.calls()[0], *shards[0], Clock::time_point::max(),
+                       cores);
+    return Must(plan.Merge()).results;
+  };
+
+  SpareCores cores(4);
+  const std::vector<Result> alone = answer(nullptr);
+  const std::vector<Result> shared = answer(&cores);
+  for (const size_t i : {0, 1}) {
+    EXPECT_TRUE(
+        std::ranges::equal(shared[i].values.bytes(), alone[i].values.bytes()));
+    EXPECT_EQ(shared[i].missing, alone[i].missing);
+    EXPECT_EQ(shared[i].missing.size(),
+              std::ranges::count_if(ids, [](int64_t id) { return id >= 500; }));
+  }
 }
 
 TEST_F(FourShards, LocalWorkStopsAtTheDeadline) {
