@@ -52,7 +52,7 @@ class Checker {
       if (column >= begin && column < end) columns_.push_back(i);
     }
     if (!row_shape_.empty()) row_shape_.back() = end - begin;
-    row_.resize(columns_.size());
+    row_.assign(columns_.size(), 0);
   }
 
   absl::Status Check() {

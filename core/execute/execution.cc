@@ -7,6 +7,7 @@
 
 #include "absl/container/fixed_array.h"
 #include "core/base/assert.h"
+#include "core/base/copy.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/execute/cost.h"
@@ -124,7 +125,7 @@ void Stretch::RunPiece(const TableInfo& table,
                      slice.format.accumulator(), pooled.data(), slice.width(),
                      pooled_->data());
   }
-  if (!query_.lengths.empty()) std::ranges::copy(*pooled_, out);
+  if (!query_.lengths.empty()) CopyTo(*pooled_, out);
 }
 
 absl::Status Stretch::Run(const Snapshot& snapshot, std::byte* out,

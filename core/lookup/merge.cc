@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/base/assert.h"
+#include "core/base/copy.h"
 #include "core/base/status.h"
 #include "core/execute/cost.h"
 #include "core/kernels/kernels.h"
@@ -142,8 +143,7 @@ class BagMerger {
 
   void Finish(const Tally& tally, std::span<T> row) const {
     if (tally.count == 0) {
-      std::fill(std::ranges::copy(empty_bag_row_, row.begin()).out, row.end(),
-                0);
+      std::fill(CopyTo(empty_bag_row_, row.data()), row.data() + width_, 0);
       return;
     }
     if (combiner_ == Combiner::kMax) {
@@ -238,10 +238,9 @@ void MergeItems(QueryPlan& plan, size_t size, std::byte* out,
 }
 
 void MergeRows(QueryPlan& plan, std::byte* out) {
-  MergeItems(plan, plan.checked.slice.Gathered().format.bytes(), out,
-             [&](size_t, std::byte* row) {
-               std::ranges::copy(plan.default_row.row, row);
-             });
+  MergeItems(
+      plan, plan.checked.slice.Gathered().format.bytes(), out,
+      [&](size_t, std::byte* row) { CopyTo(plan.default_row.row, row); });
 }
 
 void MergeScores(QueryPlan& plan, std::byte* out) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/base/copy.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/repository/checksum.h"
@@ -87,7 +88,7 @@ absl::Status PartReader::ReadNumbers(int64_t first, int64_t last) {
       const std::span<const std::byte> bytes,
       number_reader_.Read(part_.keys->offset + first * 8, (last - first) * 8));
   numbers_.resize(last - first);
-  std::ranges::copy(bytes, std::as_writable_bytes(std::span(numbers_)).begin());
+  CopyTo(bytes, reinterpret_cast<std::byte*>(numbers_.data()));
   return absl::OkStatus();
 }
 

@@ -13,21 +13,18 @@ namespace rowcall {
 
 template <typename Key>
 void BaseRows<Key>::View::Resolve(std::span<const Key> keys,
-                                  RowAddress* __restrict out) const {
+                                  RowAddress* out) const {
   if constexpr (std::is_same_v<Key, int64_t>) {
     if (index == nullptr) {
-      for (size_t i = 0; i < keys.size(); ++i) {
-        const uint64_t slot = dense.Find(keys[i]);
-        out[i] = slot == DenseSlots::kAbsent ? nullptr : store->At(slot);
-      }
-      return;
+      return store->AtEach(
+          {out, keys.size()}, DenseSlots::kAbsent,
+          [keys, dense = dense](size_t i) { return dense.Find(keys[i]); });
     }
   }
   std::array<uint32_t, kFindBatch> slots;
   index->Find(keys, slots.data());
-  for (size_t i = 0; i < keys.size(); ++i) {
-    out[i] = slots[i] == kNoValue ? nullptr : store->At(slots[i]);
-  }
+  store->AtEach({out, keys.size()}, kNoValue,
+                [&](size_t i) { return slots[i]; });
 }
 
 template <typename Key>

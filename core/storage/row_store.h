@@ -1,10 +1,12 @@
 #ifndef ROWCALL_CORE_STORAGE_ROW_STORE_H_
 #define ROWCALL_CORE_STORAGE_ROW_STORE_H_
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "absl/status/status.h"
 #include "core/tensor/pages.h"
@@ -30,6 +32,24 @@ class RowStore {
     const auto bits = static_cast<size_t>(std::bit_width(place)) - 1;
     return extensions_[bits - kMinBits].data() +
            (place - (uint64_t{1} << bits)) * row_bytes_;
+  }
+
+  // Sets each `out[i]` to At(slot_of(i)), or to null if that slot is `absent`.
+  template <typename SlotOf>
+  void AtEach(std::span<const std::byte*> out, uint64_t absent,
+              SlotOf slot_of) const {
+    // Members would be read again after each write.
+    const std::byte* const first = first_.data();
+    const uint64_t first_slots = std::min(first_slots_, absent);
+    const size_t row_bytes = row_bytes_;
+    for (size_t i = 0; i < out.size(); ++i) {
+      const uint64_t slot = slot_of(i);
+      if (slot < first_slots) [[likely]] {
+        out[i] = first + slot * row_bytes;
+      } else {
+        out[i] = slot == absent ? nullptr : At(slot);
+      }
+    }
   }
 
   size_t row_bytes() const { return row_bytes_; }

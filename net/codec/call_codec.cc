@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/base/assert.h"
+#include "core/base/copy.h"
 #include "core/base/status.h"
 #include "core/lookup/plan.h"
 #include "net/codec/fields.h"
@@ -49,13 +50,15 @@ class FieldWriter {
   void Sized(int number, Write write) {
     FieldWriter counter;
     write(counter);
-    Start(number, Field::kSized, counter.size_);
+    const size_t size =
+        Message::PrefixSize(number, counter.size_) + counter.size_;
     if (message_ == nullptr) {
-      size_ += counter.size_;
-    } else {
-      message_->Reserve(counter.size_);
-      write(*this);
+      size_ += size;
+      return;
     }
+    message_->Reserve(size);
+    Start(number, Field::kSized, counter.size_);
+    write(*this);
   }
 
   void Raw(Piece bytes) {
@@ -262,7 +265,7 @@ absl::Status DecodedCall::DecodeQuery(Piece query, Reservation& memory) {
   VisitFields(query, [&](const Field& field) {
     for (NumberList& list : lists) {
       if (!list.Takes(field)) continue;
-      std::ranges::copy(field.content, list.data + list.size);
+      CopyTo(field.content, list.data + list.size);
       list.size += field.content.size();
     }
   });
@@ -292,7 +295,7 @@ absl::Status DecodedCall::DecodeQuery(Piece query, Reservation& memory) {
 
 std::string_view DecodedCall::Keep(Piece text) {
   ROWCALL_ASSERT(text.size() <= unused_.size());
-  std::ranges::copy(text, unused_.begin());
+  CopyTo(text, unused_.data());
   const auto* kept = reinterpret_cast<const char*>(unused_.data());
   unused_ = unused_.subspan(text.size());
   return {kept, text.size()};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "core/base/copy.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "net/codec/description_codec.h"
@@ -13,8 +14,7 @@ namespace {
 template <typename Range, typename Field>
 void Copy(const Range& values, Field* field) {
   field->Reserve(static_cast<int>(values.size()));
-  std::ranges::copy(
-      values, field->AddNAlreadyReserved(static_cast<int>(values.size())));
+  CopyTo(values, field->AddNAlreadyReserved(static_cast<int>(values.size())));
 }
 
 void EncodeId(const Id& id, v1::Id* message) {
@@ -106,7 +106,7 @@ absl::StatusOr<Tensor> TakeValues(const Query& query, v1::Result& message) {
     return InvalidArgument("out has {} bytes, but the result needs {}",
                            query.out->size(), bytes.size());
   }
-  std::ranges::copy(bytes, query.out->begin());
+  CopyTo(bytes, query.out->data());
   return Tensor::Borrow(*dtype, std::move(shape),
                         query.out->first(bytes.size()));
 }

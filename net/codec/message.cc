@@ -1,5 +1,6 @@
 #include "net/codec/message.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <utility>
@@ -58,12 +59,19 @@ void Message::Append(Piece bytes, std::shared_ptr<const void> owner) {
   borrowed_bytes_ += bytes.size();
 }
 
+void Message::Reserve(size_t bytes) {
+  if (copied_.empty() && bytes >= kSendOffset) start_ = kSendOffset;
+  const size_t size = std::max(copied_.size(), start_);
+  copied_.reserve(size + bytes);
+  copied_.resize(size);
+}
+
 grpc::ByteBuffer Message::Release() && {
   const auto owner = std::make_shared<const std::string>(std::move(copied_));
   const Piece copied = std::as_bytes(std::span(*owner));
   std::vector<grpc::Slice> slices;
   slices.reserve(2 * borrowed_.size() + 1);
-  size_t done = 0;
+  size_t done = start_;
   const auto copied_up_to = [&](size_t end) {
     if (end > done)
       slices.push_back(Borrow(copied.subspan(done, end - done), owner));

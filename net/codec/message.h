@@ -19,6 +19,11 @@ class ByteBuffer;
 
 namespace rowcall::codec {
 
+// How far into their allocation to put bytes that will be sent. Linux copies
+// them into fresh pages, behind a few bytes of framing. On AMD's Zen 3 that is
+// over ten times slower if it moves them 1 to 31 bytes further into a page.
+inline constexpr size_t kSendOffset = 1024;
+
 // A protobuf encoding whose large fields stay where they are, so that rows go
 // from the buffer that they were gathered into straight to the socket.
 class Message {
@@ -43,15 +48,15 @@ class Message {
   }
 
   // Makes room to copy that many more bytes.
-  void Reserve(size_t bytes) { copied_.reserve(copied_.size() + bytes); }
+  void Reserve(size_t bytes);
 
-  size_t size() const { return copied_.size() + borrowed_bytes_; }
+  size_t size() const { return copied_.size() - start_ + borrowed_bytes_; }
 
   // Passes the pieces to `visit` in order. Some may be empty.
   template <typename Visitor>
   void Visit(Visitor visit) const {
     const Piece copied = std::as_bytes(std::span(copied_));
-    size_t done = 0;
+    size_t done = start_;
     for (const Borrowed& field : borrowed_) {
       visit(copied.subspan(done, field.offset - done));
       visit(field.bytes);
@@ -71,6 +76,7 @@ class Message {
   };
 
   std::string copied_;
+  size_t start_ = 0;  // The bytes of `copied_` before this are not sent.
   absl::InlinedVector<Borrowed, 1> borrowed_;
   size_t borrowed_bytes_ = 0;
 };

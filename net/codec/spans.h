@@ -1,10 +1,10 @@
 #ifndef ROWCALL_NET_CODEC_SPANS_H_
 #define ROWCALL_NET_CODEC_SPANS_H_
 
-#include <algorithm>
 #include <cstddef>
 #include <span>
 
+#include "core/base/copy.h"
 #include "google/protobuf/repeated_field.h"
 
 namespace rowcall::codec {
@@ -20,7 +20,7 @@ void Append(std::span<const T> values,
             google::protobuf::RepeatedField<T>& field) {
   if (values.empty()) return;
   field.Reserve(field.size() + values.size());
-  std::ranges::copy(values, field.AddNAlreadyReserved(values.size()));
+  CopyTo(values, field.AddNAlreadyReserved(values.size()));
 }
 
 }  // namespace rowcall::codec

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/copy.h"
 #include "core/base/status.h"
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/message.h"
@@ -115,7 +116,7 @@ absl::StatusOr<Piece> Inbound::Open() {
   opened_ = std::make_unique_for_overwrite<std::byte[]>(arrived_);
   std::byte* out = opened_.get();
   for (size_t i = 0; i < blocks_.pieces.size(); ++i) {
-    out = std::ranges::copy(blocks_.pieces[i], out).out;
+    out = CopyTo(blocks_.pieces[i], out);
     blocks_.owners[i].reset();
   }
   std::vector<grpc::Slice> slices;

@@ -195,8 +195,10 @@ codec::Message CallQueue::Respond(v1::ResponseHeader& header) {
   if (turn.taken().cost == 0) Select(large_first_ ? small_ : large_, response);
 
   const size_t size = turn.taken().bytes;
-  std::shared_ptr<std::byte[]> payload(new std::byte[size]);
-  std::byte* out = payload.get();
+  std::shared_ptr<std::byte[]> payload(
+      new std::byte[codec::kSendOffset + size]);
+  std::byte* out = payload.get() + codec::kSendOffset;
+  const Piece rows(out, size);
   for (Turn::Step& step : turn.steps()) {
     step.out = std::exchange(out, out + step.stretch.extent().bytes);
   }
@@ -209,7 +211,6 @@ codec::Message CallQueue::Respond(v1::ResponseHeader& header) {
   message.AppendPrefix(v1::ExchangeResponse::kHeaderFieldNumber, header_size);
   message.Append(header);
   message.AppendPrefix(v1::ExchangeResponse::kPayloadFieldNumber, size);
-  const Piece rows(payload.get(), size);
   message.Append(rows, std::move(payload));
   return message;
 }
