@@ -38,7 +38,7 @@ void SpareCores::Share(size_t count, absl::FunctionRef<void(size_t)> task) {
   --busy_;
 }
 
-// Gives way as soon as another thread needs the core.
+// Gives way as soon as another caller of Share() needs the core.
 void SpareCores::Help(Job& job) {
   while (busy_ <= cores_ && job.RunNext()) {
   }

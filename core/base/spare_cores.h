@@ -9,9 +9,10 @@
 
 namespace rowcall {
 
-// Lends idle cores to a thread that has much to do, so that one large lookup is
-// not held to the speed of one core. Under load no core is spare, and each
-// thread does its own work with no thread switch. Thread-safe.
+// Lends cores to a thread that has much to do, so that one large lookup is not
+// held to the speed of one core. A core is spare unless another such thread has
+// it. So when large lookups fill the cores, each thread does its own work with
+// no thread switch. Thread-safe.
 class SpareCores {
  public:
   explicit SpareCores(int cores) : cores_(cores), helpers_(cores - 1) {}

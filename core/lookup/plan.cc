@@ -161,8 +161,9 @@ void Plan::OfferRooms(ShardCall& call) {
 }
 
 int64_t Plan::LocalAnswerBytes(const ShardCall& call) const {
-  // The list of missing keys doubles as it grows.
-  int64_t bytes = call.keys * 2 * sizeof(uint32_t);
+  // The lists of missing keys and of a turn's steps double as they grow.
+  int64_t bytes = call.keys * 2 * sizeof(uint32_t) +
+                  call.queries.size() * 3 * sizeof(Turn::Step);
   for (const Origin& origin : OriginsOf(call)) {
     if (origin.IsWholeResult()) continue;
     bytes += AnswerBytes(*origin.plan->checked.table, origin.share->query);

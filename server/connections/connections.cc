@@ -135,6 +135,8 @@ void Connections::Visit::FinishReading(int64_t bytes) {
   const MutexLock lock(connection.mutex);
   read_ = Read::kNone;
   refusal_ = absl::OkStatus();
+  // The message was whole before its refusal took effect.
+  if (bytes > 0) refused_bytes_.Force(0);
   connection.settled += WithFraming(bytes);
   if (caller_ != Caller::kStranger) connection.last_used = Clock::now();
   // The message is its RPC's to account for now.

@@ -115,8 +115,14 @@ bool DirectConnection::Linger() {
   if (state_ == State::kClosed) return false;
   if (socket_.Flush() && state_ == State::kFinishing) {
     state_ = State::kLingering;
+    progressed_ = true;
     socket_.WriteEnd(last_status_);
     socket_.Flush();
+  }
+  // A peer that is slow to close must not hold its calls' slots and memory.
+  if (state_ == State::kLingering && !offloaded_) {
+    responder_.reset();
+    visit_.reset();
   }
   for (int reads = 0; reads < kTurnReads; ++reads) {
     if (!socket_.Discard().ok()) Close();

@@ -1,8 +1,10 @@
 #!/usr/bin/env python3
 """Measures Rowcall beside its peers on this machine, and marks each target met or missed.
 
-It starts every server itself, on loopback or in a private network. Stores are found on PATH; TensorFlow and
-PyTorch, in the Python that runs this. A full run needs 16 GiB of memory, and 6 GB in TMPDIR.
+It starts every server itself, on loopback or in a private network. Stores are found on PATH;
+TensorFlow and PyTorch, in the Python that runs this.
+
+A full run needs 20 GiB of memory, and 6 GB in TMPDIR.
 """
 
 import argparse

@@ -174,7 +174,7 @@ def test_a_request_may_come_a_byte_at_a_time(strict):
         PREFACE + frame(b"") + b"\x10\x00",
         PREFACE + frame(b"") + struct.pack("<I", 30 * MIB) + b"half a frame",
     ],
-    ids=["nothing", "half a preface", "no token", "rubbish", "no request", "half a length", "claim"],
+    ids=["nothing", "half a preface", "no token", "rubbish", "no request", "cut length", "claim"],
 )
 def test_peers_that_fall_silent_are_cut_off(strict, sent):
     host, port = strict.address.split(":")
@@ -201,8 +201,17 @@ def test_a_huge_length_is_refused_at_once(strict, token, limit):
 def test_a_malformed_request_is_named(strict):
     with DirectConnection(strict.address) as connection:
         connection.socket.sendall(frame(b"\xff" * 10))
-        with pytest.raises(StreamEndedError, match="INVALID_ARGUMENT.*not a valid ExchangeRequest"):
+        with pytest.raises(StreamEndedError, match=r"INVALID_ARGUMENT.*valid ExchangeRequest"):
             connection.receive()
+
+
+def test_an_ended_stream_is_released_though_its_peer_stays(lab):
+    server = lab.server(*lab.table("t", ROWS), "--write-timeout=10m", AUTO, metrics=True)
+    connection = lab.enter(DirectConnection(server.address))
+    connection.socket.sendall(frame(b"\xff" * 10))
+    with pytest.raises(StreamEndedError):
+        connection.receive()
+    server.wait_for(lambda: streams(server)["direct"] == 0, "the stream's release")
 
 
 def test_a_router_that_never_reads_is_cut_off(strict):

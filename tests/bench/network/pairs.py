@@ -58,12 +58,10 @@ def peak_settings(system: System) -> list[Setting]:
     """Where a system's peak may lie, for large requests."""
     if system.client in ("plain", "tensorflow"):  # Their calls block.
         return [Setting(threads) for threads in sorted({1, CORES, 2 * CORES, 4 * CORES})]
-    shapes = {(1, 1), (1, 4), (CORES, 1), (CORES, 2), (2 * CORES, 1), (2 * CORES, 2)}
-    settings = [Setting(*shape) for shape in sorted(shapes)]
+    shapes = {(1, 1), (1, 4), (1, 16), (CORES, 1), (CORES, 2), (CORES, 4), (2 * CORES, 1)}
+    settings = [Setting(*shape) for shape in sorted({*shapes, (2 * CORES, 2), (4 * CORES, 1)})]
     if system.client == "router":
         settings += [
-            Setting(1, 16),
-            Setting(CORES, 4),
             Setting(1, 4, streams=1),
             Setting(1, 16, streams=1),
             Setting(CORES, 1, streams=CORES),  # The default, except over gRPC.
@@ -105,7 +103,7 @@ class Stopwatch:
         seconds = self._length(metric)
         sides = (subject, peer)
         series = [
-            Series(side.system.name, side.system.is_store, self._choose(side, metric), [])
+            Series(side.system.name, side.system.is_store, self._choose(row, side, metric), [])
             for side in sides
         ]
         for number in range(self.rounds):
@@ -123,7 +121,7 @@ class Stopwatch:
         # A tail needs more samples than a rate does.
         return self.seconds * (2 if metric == "p99_us" else 1)
 
-    def _choose(self, side: Side, metric: str) -> Setting:
+    def _choose(self, row: str, side: Side, metric: str) -> Setting:
         system, settings = side.system, side.settings
         if not self.tune:
             return replace(settings[0], server_threads=next(iter(system.deployments)))
@@ -140,14 +138,17 @@ class Stopwatch:
             leaders = sorted(scores, key=lambda setting: -scores[setting])[:2]
             return max(leaders, key=lambda setting: scores[setting] + score(setting))
 
+        def candidates(server_threads: int) -> list[Setting]:
+            served = [replace(one, server_threads=server_threads) for one in settings]
+            if not system.is_store or served[0].rate:
+                return served
+            middle = served[len(served) // 2]
+            chunk = best_of([replace(middle, chunk=size) for size in CHUNKS]).chunk
+            return [replace(setting, chunk=chunk) for setting in served]
+
         servers = tuple(one.servers[0].pid for one in system.deployments.values())
-        key = (system.client, *system.flags, servers, side.workload, *settings)
+        # What is best on idle cores need not be on busy ones.
+        key = (row == "busy", system.client, *system.flags, servers, side.workload, *settings)
         if key not in self._best:
-            if system.is_store and not settings[0].rate:
-                middle = settings[len(settings) // 2]
-                chunk = best_of([replace(middle, chunk=size) for size in CHUNKS]).chunk
-                settings = [replace(setting, chunk=chunk) for setting in settings]
-            self._best[key] = best_of(
-                [replace(one, server_threads=n) for one in settings for n in system.deployments]
-            )
+            self._best[key] = best_of([one for n in system.deployments for one in candidates(n)])
         return self._best[key]

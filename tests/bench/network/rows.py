@@ -183,7 +183,9 @@ class Suite:
                 best = compare(row, metric, *both(make)).peer
                 if row == "batch" and "tail" in self.rows:
                     rate = best.median("requests_per_second") / 2
-                    paced = [Setting(2 * CORES, chunk=best.setting.chunk, rate=rate)]
+                    paced = [
+                        Setting(n, chunk=best.setting.chunk, rate=rate) for n in (CORES, 2 * CORES)
+                    ]
                     compare("tail", "p99_us", *(replace(s, settings=paced) for s in both(large)))
             if "busy" in self.rows:
                 with busy_cores():
@@ -229,7 +231,8 @@ class Suite:
         renamed = dense.system.through
         if "public" in self.rows:
             public = large(renamed("public API", client="public"), table)
-            self._compare("public", public, replace(dense, system=renamed("Router")))
+            router = renamed("Router over gRPC", "--transport=grpc")
+            self._compare("public", public, replace(dense, system=router))
         if "zipf" in self.rows:
             skewed = peak(renamed("Zipf ids"), table, batch=8192, zipf=1.05)
             self._compare("zipf", skewed, peak(renamed("uniform ids"), table, batch=8192))
@@ -253,7 +256,8 @@ class Suite:
                     self._compare("shards", side, large(peer, table))
 
     def _workload(self, name: str, tables: Dataset) -> None:
-        with Rowcall().start(tables) as rowcall:
+        # Its default alone, so that memory holds a copy for each of a store's choices.
+        with Rowcall(threads=[CORES]).start(tables) as rowcall:
             for store in self._newest_stores():
                 log(f"filling {store.name} with the {tables.rows:,} rows of {name}")
                 with store.start(tables) as peer:

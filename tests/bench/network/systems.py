@@ -126,7 +126,9 @@ class Rowcall:
                 )
                 for threads in self.threads or thread_choices(self.shards)
             }
-            client_flags = [*trust, *_host_flags(wiring), *(["--keys", self.keys] * bool(self.keys))]
+            client_flags = [*trust, *_host_flags(wiring)]
+            if self.keys:
+                client_flags += ["--keys", self.keys]
             peers = self.programs.parent / PEERS.relative_to(BIN.parent)
             yield System(
                 self.name, "router", deployments, client_flags, [*wiring.client_prefix, peers]
@@ -176,7 +178,9 @@ class Store:
     def name(self) -> str:
         return f"{self.product} {'.'.join(map(str, self.version))}"
 
-    def _command(self, host: str, port: int, data: Dataset, instances: int, threads: int) -> Command:
+    def _command(
+        self, host: str, port: int, data: Dataset, instances: int, threads: int
+    ) -> Command:
         if self.product == "memcached":
             megabytes = 256 + data.rows * (data.row_bytes + 128) // instances // 2**20
             hash_power = max((data.rows // instances).bit_length(), 12)

@@ -22,7 +22,7 @@ TARGETS = [
     ("tail", BEST_STORE, 0.25),
     ("shards", "Rowcall, 1 shard", 0.6),
     ("shards", BEST_STORE, 5),
-    ("public", "Router", NO_TARGET),
+    ("public", "Router over gRPC", 0.6),
     ("small", BEST_STORE, 0.8),
     ("busy", BEST_STORE, 1),
     ("callers", BEST_STORE, 4),

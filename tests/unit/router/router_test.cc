@@ -95,7 +95,7 @@ class RouterTest : public testing::TestWithParam<OnGrpc> {
 INSTANTIATE_TEST_SUITE_P(
     , RouterTest, testing::Values(OnGrpc::kNone, OnGrpc::kOdd, OnGrpc::kAll),
     [](const testing::TestParamInfo<OnGrpc>& info) {
-      return std::array{"Direct", "Mixed", "Grpc"}[info.index];
+      return (std::array{"Direct", "Mixed", "Grpc"}[info.index]);
     });
 
 TEST_P(RouterTest, SaysWhichTransportIsInUse) {
