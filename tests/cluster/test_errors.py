@@ -183,9 +183,7 @@ def test_servers_that_do_not_form_a_cluster(lab, second, text):
     source = [*lab.table("t", ROWS), "--mirror-below=0"]
     other = lab.server(*source, *(flag.format(file=lab.save("x", ROWS)) for flag in second))
     first = lab.server(*source, "--shard=0/2", "--peers", other.address)
-    first.wait_for(
-        lambda: sum(s.HasField("shard") for s in first.view()) == 2, "the other's report"
-    )
+    first.wait_for(lambda: sum(s.ready for s in first.view()) == 2, "both servers' tables")
 
     named = [] if second == ["--shard=0/2"] else [other.address]
     with fails("FAILED_PRECONDITION" if named else "UNAVAILABLE", text, *named):
