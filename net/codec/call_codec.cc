@@ -218,8 +218,8 @@ absl::Status DecodedCall::Decode(Piece call, Reservation& memory) {
   }
 
   const size_t size = call.size() + count * alignof(int64_t);
-  RETURN_IF_ERROR(memory.Add(
-      size + count * (sizeof(ShardQuery) + 3 * sizeof(keys_.front()))));
+  RETURN_IF_ERROR(
+      memory.Add(size + count * (sizeof(ShardQuery) + 3 * sizeof(Keys))));
   lists_ = std::make_unique_for_overwrite<std::byte[]>(size);
   unused_ = {lists_.get(), size};
   heading_.model = Keep(model);
@@ -280,7 +280,7 @@ absl::Status DecodedCall::DecodeQuery(Piece query, Reservation& memory) {
   const std::span<const uint32_t> sizes = key_sizes.As<uint32_t>();
   if (sizes.empty()) return absl::OkStatus();
   RETURN_IF_ERROR(memory.Add(sizes.size() * sizeof(std::string_view)));
-  std::vector<std::string_view>& keys = keys_.emplace_back();
+  Keys& keys = keys_.emplace_back();
   keys.reserve(sizes.size());
   std::string_view text = Keep(scalars.keys);
   for (const uint32_t size : sizes) {

@@ -47,6 +47,8 @@ class DecodedCall {
   std::span<const ShardQuery> queries() const { return queries_; }
 
  private:
+  using Keys = std::vector<std::string_view>;
+
   absl::Status DecodeQuery(Piece query, Reservation& memory);
   std::string_view Keep(Piece text);
 
@@ -54,7 +56,7 @@ class DecodedCall {
   absl::InlinedVector<ShardQuery, 1> queries_;
   std::unique_ptr<std::byte[]> lists_;  // With the strings, end to end.
   std::span<std::byte> unused_;         // Of `lists_`.
-  std::vector<std::vector<std::string_view>> keys_;
+  std::vector<Keys> keys_;
 };
 
 // The id of a call that was not decoded, as far as it can be told.
