@@ -57,13 +57,24 @@ Tally TallyBag(const QueryPlan& plan, size_t bag) {
   return tally;
 }
 
+absl::Status ReadInTurns(PieceReader& answer, Room room, Pace& pace) {
+  while (!room.empty()) {
+    const size_t size = std::min(room.size(), kTurnCost);
+    RETURN_IF_ERROR(pace.Spend(size));
+    answer.Read(size, room.data());
+    room = room.subspan(size);
+  }
+  return absl::OkStatus();
+}
+
 // Combines the shards' partial results into a query's bags, and applies what
 // only the router knows: stand-in rows and divisors.
 template <typename T>
 class BagMerger {
  public:
-  BagMerger(QueryPlan& plan, T* out)
+  BagMerger(QueryPlan& plan, T* out, Pace& pace)
       : plan_(plan),
+        pace_(pace),
         combiner_(plan.checked.query->combiner),
         width_(plan.checked.slice.width()),
         out_(out, plan.bags.size() * width_),
@@ -71,14 +82,16 @@ class BagMerger {
         empty_bag_row_(
             Widen(plan.empty_bag_row, !plan.empty_bag_row.row.empty())) {}
 
-  void Run() {
+  absl::Status Run() {
     for (Share& share : plan_.split.shares()) {
-      if (!share.failed) AddPartials(share);
+      if (!share.failed) RETURN_IF_ERROR(AddPartials(share));
     }
-    BeginUpTo(plan_.bags.size());
+    RETURN_IF_ERROR(BeginUpTo(plan_.bags.size()));
     for (size_t bag = 0; bag < plan_.bags.size(); ++bag) {
+      RETURN_IF_ERROR(pace_.Spend(width_));
       Finish(TallyBag(plan_, bag), out_.subspan(bag * width_, width_));
     }
+    return absl::OkStatus();
   }
 
  private:
@@ -105,17 +118,21 @@ class BagMerger {
 
   // Gives the bags before `end` that have no values yet the reduction's
   // identity.
-  void BeginUpTo(size_t end) {
-    std::ranges::fill(
-        out_.subspan(begun_ * width_, (end - begun_) * width_),
-        combiner_ == Combiner::kMax ? -std::numeric_limits<T>::infinity() : 0);
-    begun_ = end;
+  absl::Status BeginUpTo(size_t end) {
+    for (; begun_ < end; ++begun_) {
+      RETURN_IF_ERROR(pace_.Spend(width_ * sizeof(T)));
+      std::ranges::fill(out_.subspan(begun_ * width_, width_),
+                        combiner_ == Combiner::kMax
+                            ? -std::numeric_limits<T>::infinity()
+                            : 0);
+    }
+    return absl::OkStatus();
   }
 
   // Takes consecutive bags together. A bag's first partial result is read
   // straight into place, if it does not lie there already. Later ones are added
   // from a buffer that fits in the cache.
-  void AddPartials(Share& share) {
+  absl::Status AddPartials(Share& share) {
     const size_t buffered = std::max<size_t>(1, 2048 / width_);
     for (std::span<const uint32_t> bags = share.bags; !bags.empty();) {
       const size_t bag = bags[0];
@@ -127,11 +144,12 @@ class BagMerger {
       while (count < most && bags[count] == bag + count) ++count;
       const std::span<T> totals = out_.subspan(bag * width_, count * width_);
       if (is_first) {
-        BeginUpTo(bag);
-        share.answer.Read(totals.size_bytes(),
-                          reinterpret_cast<std::byte*>(totals.data()));
+        RETURN_IF_ERROR(BeginUpTo(bag));
+        RETURN_IF_ERROR(
+            ReadInTurns(share.answer, std::as_writable_bytes(totals), pace_));
         begun_ += count;
       } else {
+        RETURN_IF_ERROR(pace_.Spend(totals.size_bytes()));
         partials_.resize(std::max(partials_.size(), totals.size()));
         share.answer.Read(totals.size_bytes(),
                           reinterpret_cast<std::byte*>(partials_.data()));
@@ -139,6 +157,7 @@ class BagMerger {
       }
       bags = bags.subspan(count);
     }
+    return absl::OkStatus();
   }
 
   void Finish(const Tally& tally, std::span<T> row) const {
@@ -161,6 +180,7 @@ class BagMerger {
   }
 
   QueryPlan& plan_;
+  Pace& pace_;
   Combiner combiner_;
   size_t width_;
   std::span<T> out_;
@@ -173,12 +193,11 @@ class BagMerger {
 // Writes a pooling query's bags to `out`, in the table's accumulator type and
 // aligned for it. Every id's fate must be settled. Partial results are reduced
 // in shard order, so one layout always gives the same bits.
-void MergeBags(QueryPlan& plan, std::byte* out) {
+absl::Status MergeBags(QueryPlan& plan, std::byte* out, Pace& pace) {
   if (plan.checked.slice.format.accumulator() == DType::kFloat64) {
-    BagMerger(plan, reinterpret_cast<double*>(out)).Run();
-  } else {
-    BagMerger(plan, reinterpret_cast<float*>(out)).Run();
+    return BagMerger(plan, reinterpret_cast<double*>(out), pace).Run();
   }
+  return BagMerger(plan, reinterpret_cast<float*>(out), pace).Run();
 }
 
 absl::Status Receive(const CheckedQuery& checked, std::string_view field,
@@ -216,16 +235,22 @@ void SettleFates(QueryPlan& plan) {
 // Writes an item of `size` bytes for each id, a row or a score, in order.
 // `stand_in(position, item)` writes one from the default row.
 template <typename StandInWriter>
-void MergeItems(QueryPlan& plan, size_t size, std::byte* out,
-                StandInWriter stand_in) {
+absl::Status MergeItems(QueryPlan& plan, size_t size, std::byte* out,
+                        Pace& pace, StandInWriter stand_in) {
   for (Share& share : plan.split.shares()) {
     if (share.failed) continue;
-    if (share.positions.empty()) share.answer.Read(plan.ids.size() * size, out);
-    for (const uint32_t position : share.positions)
+    if (share.positions.empty()) {
+      RETURN_IF_ERROR(
+          ReadInTurns(share.answer, {out, plan.ids.size() * size}, pace));
+    }
+    for (const uint32_t position : share.positions) {
+      RETURN_IF_ERROR(pace.Spend(size));
       share.answer.Read(size, out + position * size);
+    }
   }
   for (size_t i = 0; i < plan.fates.size(); ++i) {
     if (plan.fates[i] == Fate::kFound) continue;
+    RETURN_IF_ERROR(pace.Spend(size));
     if (plan.fates[i] == Fate::kMissing && plan.checked.default_id) {
       stand_in(i, out + i * size);
     } else {
@@ -233,17 +258,19 @@ void MergeItems(QueryPlan& plan, size_t size, std::byte* out,
     }
   }
   for (const auto [position, earlier] : plan.repeats) {
+    RETURN_IF_ERROR(pace.Spend(size));
     std::memcpy(out + position * size, out + earlier * size, size);
   }
+  return absl::OkStatus();
 }
 
-void MergeRows(QueryPlan& plan, std::byte* out) {
-  MergeItems(
-      plan, plan.checked.slice.Gathered().format.bytes(), out,
+absl::Status MergeRows(QueryPlan& plan, std::byte* out, Pace& pace) {
+  return MergeItems(
+      plan, plan.checked.slice.Gathered().format.bytes(), out, pace,
       [&](size_t, std::byte* row) { CopyTo(plan.default_row.row, row); });
 }
 
-void MergeScores(QueryPlan& plan, std::byte* out) {
+absl::Status MergeScores(QueryPlan& plan, std::byte* out, Pace& pace) {
   const CheckedQuery& checked = plan.checked;
   const size_t width = checked.slice.width();
   const RowAddress address = plan.default_row.row.data();
@@ -253,64 +280,57 @@ void MergeScores(QueryPlan& plan, std::byte* out) {
   // A bag's missing ids all have one score.
   std::optional<size_t> scored_bag;
   std::array<std::byte, sizeof(double)> score;
-  MergeItems(plan, size, out, [&](size_t position, std::byte* item) {
-    const size_t bag = position / (checked.ids / checked.bags);
-    if (std::exchange(scored_bag, bag) != bag) {
-      kernels::Score(default_row, checked.work.operation == Operation::kCosine,
-                     std::array<uint32_t, 1>{1},
-                     checked.query->score_against->subspan(bag * width, width),
-                     score.data());
-    }
-    std::memcpy(item, score.data(), size);
-  });
+  return MergeItems(
+      plan, size, out, pace, [&](size_t position, std::byte* item) {
+        const size_t bag = position / (checked.ids / checked.bags);
+        if (std::exchange(scored_bag, bag) != bag) {
+          kernels::Score(
+              default_row, checked.work.operation == Operation::kCosine,
+              std::array<uint32_t, 1>{1},
+              checked.query->score_against->subspan(bag * width, width),
+              score.data());
+        }
+        std::memcpy(item, score.data(), size);
+      });
 }
 
 // Converts `count` rows that lie end to end.
 absl::Status ConvertRows(const std::byte* rows, size_t count,
                          const RowSlice& slice, const kernels::Clip& clip,
-                         DType dtype, std::byte* out,
-                         absl::FunctionRef<absl::Status()> go_on) {
+                         DType dtype, std::byte* out, Pace& pace) {
   std::array<RowAddress, 256> block;
   const size_t row_cost = slice.width() + ClipCost(clip, slice.width());
   const size_t most = std::clamp<size_t>(kTurnCost / row_cost, 1, block.size());
-  for (size_t done = 0, cost = 0; done < count; done += most) {
-    if (cost >= kTurnCost) {
-      RETURN_IF_ERROR(go_on());
-      cost = 0;
-    }
+  for (size_t done = 0; done < count; done += most) {
     const auto addresses = std::span(block).first(std::min(most, count - done));
+    RETURN_IF_ERROR(pace.Spend(addresses.size() * row_cost));
     for (size_t i = 0; i < addresses.size(); ++i) {
       addresses[i] = rows + (done + i) * slice.format.bytes();
     }
     kernels::Convert({addresses, slice, clip}, dtype,
                      out + done * slice.width() * SizeOf(dtype));
-    cost += addresses.size() * row_cost;
   }
   return absl::OkStatus();
 }
 
-absl::Status WriteValues(QueryPlan& plan,
-                         absl::FunctionRef<absl::Status()> go_on) {
+absl::Status WriteValues(QueryPlan& plan, Pace& pace) {
   const CheckedQuery& checked = plan.checked;
   const auto merge = checked.gathers() ? MergeRows
                      : checked.pools() ? MergeBags
                                        : MergeScores;
-  if (!plan.NeedsConversion()) {
-    merge(plan, plan.Output());
-    return absl::OkStatus();
-  }
+  if (!plan.NeedsConversion()) return merge(plan, plan.Output(), pace);
   const auto merged =
       std::make_unique_for_overwrite<std::byte[]>(checked.peak_bytes);
-  merge(plan, merged.get());
+  RETURN_IF_ERROR(merge(plan, merged.get(), pace));
   if (checked.gathers()) {
     return ConvertRows(merged.get(), checked.ids, checked.slice.Gathered(),
-                       checked.work.clip, checked.dtype, plan.Output(), go_on);
+                       checked.work.clip, checked.dtype, plan.Output(), pace);
   }
   const size_t values = checked.result_bytes / SizeOf(checked.dtype);
   const RowFormat format{checked.slice.format.accumulator(),
                          Quantization::kNone, values / checked.bags};
   return ConvertRows(merged.get(), checked.bags, RowSlice::Whole(format), {},
-                     checked.dtype, plan.Output(), go_on);
+                     checked.dtype, plan.Output(), pace);
 }
 
 // The query's positions of the ids with that fate, in ascending order.
@@ -337,8 +357,7 @@ size_t MergeCost(const CheckedQuery& checked) {
          clipped * ClipCost(checked.work.clip, checked.slice.width());
 }
 
-absl::StatusOr<Result> Merge(QueryPlan& plan,
-                             absl::FunctionRef<absl::Status()> go_on) {
+absl::StatusOr<Result> Merge(QueryPlan& plan, Pace& pace) {
   const CheckedQuery& checked = plan.checked;
   RETURN_IF_ERROR(
       Receive(checked, "default_id", checked.default_id, plan.default_row));
@@ -346,7 +365,7 @@ absl::StatusOr<Result> Merge(QueryPlan& plan,
                           plan.empty_bag_row));
   SettleFates(plan);
   RETURN_IF_ERROR(CheckNoneMissing(plan));
-  if (checked.result_bytes > 0) RETURN_IF_ERROR(WriteValues(plan, go_on));
+  if (checked.result_bytes > 0) RETURN_IF_ERROR(WriteValues(plan, pace));
 
   Result result{.missing = PositionsOf(plan, Fate::kMissing),
                 .unavailable = PositionsOf(plan, Fate::kUnavailable)};

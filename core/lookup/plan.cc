@@ -263,26 +263,11 @@ absl::StatusOr<Reply> Plan::Merge(Clock::time_point deadline) {
     reply.failed_shards.push_back(call.shard);
     for (const Origin& origin : OriginsOf(call)) origin.share->failed = true;
   }
-  std::optional<Clock::time_point> until;
-  const auto go_on = [&] {
-    if (request_->stop.stop_requested()) {
-      return Cancelled("the lookup was cancelled");
-    }
-    // A partial result is merged after the deadline, so merging gets a moment.
-    if (!until) until = std::max(deadline, After(absl::Milliseconds(100)));
-    return Clock::now() < *until
-               ? absl::OkStatus()
-               : DeadlineExceeded("the deadline passed while merging");
-  };
+  Pace pace(request_->stop, deadline);
   reply.results.reserve(queries_.size());
-  size_t cost = 0;
   for (QueryPlan& query : queries_) {
-    if (cost >= kTurnCost) {
-      RETURN_IF_ERROR(go_on());
-      cost = 0;
-    }
-    cost += MergeCost(query.checked);
-    absl::StatusOr<Result> result = rowcall::Merge(query, go_on);
+    RETURN_IF_ERROR(pace.Spend(MergeCost(query.checked)));
+    absl::StatusOr<Result> result = rowcall::Merge(query, pace);
     if (!result.ok()) return AboutTable(result.status(), query.checked);
     reply.results.push_back(*std::move(result));
   }

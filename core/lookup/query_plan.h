@@ -8,10 +8,10 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "core/lookup/bags.h"
 #include "core/lookup/checked_query.h"
+#include "core/lookup/pace.h"
 #include "core/lookup/split.h"
 #include "core/partition/partition.h"
 
@@ -88,9 +88,7 @@ absl::Status StandInMissing(const TableInfo& table, std::string_view field,
                             const Id& id);
 
 // Builds a query's result once each of its shares has an answer or has failed.
-// A long merge calls `go_on` after each turn, and stops if that is an error.
-absl::StatusOr<Result> Merge(QueryPlan& plan,
-                             absl::FunctionRef<absl::Status()> go_on);
+absl::StatusOr<Result> Merge(QueryPlan& plan, Pace& pace);
 
 // The cost of Merge(), as CostOf() counts.
 size_t MergeCost(const CheckedQuery& checked);

@@ -453,6 +453,33 @@ TEST_F(FourShards, LocalWorkStopsAtTheDeadline) {
               Fails(absl::StatusCode::kDeadlineExceeded, "shard 0"));
 }
 
+TEST(Merge, StopsCopyingOnceTheLookupIsCancelled) {
+  constexpr int64_t kWidth = 1024;
+  constexpr size_t kIds = 2 * kTurnCost / (kWidth * sizeof(float));
+  const std::vector<int64_t> ones(kIds, 1);
+  std::vector<int64_t> ids(kIds);
+  for (size_t i = 0; i < kIds; ++i) ids[i] = i % 2;
+  for (const int count : {1, 2}) {
+    const Layout layout{count, Strategy::kMod, 0};
+    const Shards shards = Load({{"t", CountingTable(2, kWidth, 1)}}, layout);
+    for (const Query& query :
+         {Query{.table = "t", .ids = ids}, Query{.table = "t",
+                                                 .ids = ids,
+                                                 .combiner = Combiner::kSum,
+                                                 .lengths = ones}}) {
+      std::stop_source source;
+      const Request request{.queries = {query}, .stop = source.get_token()};
+      Plan plan = Must(Plan::Create(request, *shards[0]->model,
+                                    {.layout = layout, .remote = true}));
+      for (ShardCall& call : plan.calls())
+        plan.AnswerLocally(call, *shards[call.shard]);
+      source.request_stop();
+      EXPECT_THAT(plan.Merge(),
+                  Fails(absl::StatusCode::kCancelled, "cancelled"));
+    }
+  }
+}
+
 TEST_F(FourShards, RepeatedIdsAreFetchedOnce) {
   std::vector<int64_t> ids(3000);
   for (size_t i = 0; i < ids.size(); ++i) ids[i] = i % 10 * 4;
