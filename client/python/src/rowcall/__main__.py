@@ -74,6 +74,7 @@ def _main() -> int:
             tensors=arguments.tensor,
             parts_strategy=arguments.parts_strategy,
             key_column=arguments.key_column,
+            lazy=True,
         )
         tables = {name: to_table(name, value) for name, value in found.items()}
         _write(tables, arguments.out)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from . import _dtypes
 from ._errors import InvalidArgumentError
-from ._importers import read_tables
+from ._importers import open_table, read_tables
 from ._publisher.delta import publish_delta
 from ._publisher.folder import ModelFolder
 from ._publisher.full import publish_full
@@ -42,8 +42,9 @@ def publish(
 
     Args:
         repository: The folder, which is created if need be.
-        tables: A dict from names to arrays, tensors or Keyed. Or a model, a state dict or a file,
-            of which read_tables() takes the embedding layers.
+        tables: A dict from names to arrays, tensors, DataFrames, Keyed, or the paths of files that
+            have one table. Or a model, a state dict or a file, of which read_tables() takes the
+            embedding layers.
         model: The line of versions to add to.
         dtype: What to store rows as: a floating type, "q8" or "q4". By default their own type,
             and for a delta its table's.
@@ -81,8 +82,8 @@ def publish(
     if tables is None:
         tables = {}
     elif not isinstance(tables, Mapping) or hasattr(tables, "_metadata"):
-        tables = read_tables(tables)
-    checked = {name: to_table(name, value) for name, value in tables.items()}
+        tables = read_tables(tables, lazy=True)
+    checked = {name: to_table(name, open_table(name, value)) for name, value in tables.items()}
     if not (checked or delete or drop):
         raise InvalidArgumentError("there is nothing to publish; name a table")
     if both := sorted(drop.intersection(checked)):

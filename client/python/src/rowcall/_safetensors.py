@@ -6,15 +6,15 @@ be checksummed.
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from . import _dtypes
 from ._dtypes import Array, DType
-
-_CHUNK_VALUES = 2**20
+from ._log import with_progress
+from ._rows import Rows, blocks
 
 
 class Tensor(NamedTuple):
@@ -28,16 +28,10 @@ class Tensor(NamedTuple):
         return math.prod(self.shape) * self.dtype.numpy.itemsize
 
 
-def spans(count: int, row_shape: Sequence[int]) -> Iterator[slice]:
-    """Ranges of rows that are cheap to copy."""
-    step = _CHUNK_VALUES // math.prod(row_shape) + 1
-    return (slice(begin, begin + step) for begin in range(0, count, step))
-
-
-def from_array(name: str, array: Array) -> Tensor:
-    dtype = _dtypes.parse(array.dtype)
-    chunks = (_dtypes.cast(array[span], dtype) for span in spans(len(array), array.shape[1:]))
-    return Tensor(name, dtype, array.shape, chunks)
+def from_array(name: str, rows: Rows) -> Tensor:
+    dtype = _dtypes.parse(rows.dtype)
+    chunks = with_progress(name, len(rows), blocks(name, rows))
+    return Tensor(name, dtype, rows.shape, (_dtypes.cast(chunk, dtype) for chunk in chunks))
 
 
 def from_keys(keys: Array, prefix: str = "") -> list[Tensor]:
@@ -55,10 +49,29 @@ def key_metadata(rows: str, keys: Sequence[Tensor]) -> dict[str, str]:
     }
 
 
+class Layout(NamedTuple):
+    """A file is its head, and then the bytes of these tensors in this order."""
+
+    head: bytes
+    tensors: list[Tensor]
+    extents: dict[str, dict[str, int]]  # Each tensor's offset and size in the file.
+
+
+def bytes_of(chunk: Array) -> memoryview:
+    return chunk.ravel().view(np.uint8).data
+
+
 def write(
     tensors: Sequence[Tensor], metadata: Mapping[str, str], sink: Callable[[memoryview], object]
-) -> dict[str, dict[str, int]]:
-    """Returns each tensor's offset and size in the file."""
+) -> None:
+    layout = lay_out(tensors, metadata)
+    sink(memoryview(layout.head))
+    for tensor in layout.tensors:
+        for chunk in tensor.chunks:
+            sink(bytes_of(chunk))
+
+
+def lay_out(tensors: Sequence[Tensor], metadata: Mapping[str, str]) -> Layout:
     # The format allows no gaps, so only this order aligns them all.
     tensors = sorted(tensors, key=lambda tensor: -tensor.dtype.numpy.itemsize)
     header: dict[str, object] = {"__metadata__": metadata} if metadata else {}
@@ -72,8 +85,6 @@ def write(
         }
     text = json.dumps(header, sort_keys=True, separators=(",", ":")).encode()
     text += b" " * (-(8 + len(text)) % 64)
-    sink(memoryview(len(text).to_bytes(8, "little") + text))
-    for tensor in tensors:
-        for chunk in tensor.chunks:
-            sink(chunk.ravel().view(np.uint8).data)
-    return {t.name: {"offset": 8 + len(text) + begins[t.name], "size": t.size} for t in tensors}
+    head = len(text).to_bytes(8, "little") + text
+    extents = {t.name: {"offset": len(head) + begins[t.name], "size": t.size} for t in tensors}
+    return Layout(head, tensors, extents)

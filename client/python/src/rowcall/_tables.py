@@ -11,6 +11,7 @@ from . import _arrays, _dtypes
 from ._dtypes import Array
 from ._errors import InvalidArgumentError
 from ._query import Values
+from ._rows import Rows, RowStream
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,12 +19,12 @@ class Keyed:
     """Rows with an integer or string key each: a keyed table, or the rows that a delta changes."""
 
     keys: Values
-    rows: Values
+    rows: Values | RowStream
 
 
 class Table(NamedTuple):
     keys: Array | None  # Distinct: int64, or objects that are bytes.
-    rows: Array
+    rows: Rows
 
     @property
     def key_type(self) -> str:
@@ -89,7 +90,7 @@ def show_key(key: int | bytes) -> str:
     return repr(key.decode(errors="backslashreplace")) if isinstance(key, bytes) else str(key)
 
 
-def _rows(name: str, value: Any) -> Array:
+def _rows(name: str, value: Any) -> Rows:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.nn.Embedding | torch.nn.EmbeddingBag):
         value = value.weight
@@ -97,19 +98,19 @@ def _rows(name: str, value: Any) -> Array:
         raise InvalidArgumentError(
             f'table "{name}" is on the meta device and so has no values; load the weights first'
         )
-    if not (hasattr(value, "__array__") or isinstance(value, list | tuple)):
+    if not (hasattr(value, "__array__") or isinstance(value, list | tuple | RowStream)):
         raise TypeError(
             f'table "{name}" must be an array, a tensor or rowcall.Keyed(keys, rows), not '
             f"{type(value).__name__}"
         )
     try:
-        rows = _arrays.to_numpy(value)
+        rows = value if isinstance(value, RowStream) else _arrays.to_numpy(value)
         _dtypes.parse(rows.dtype)
     except ValueError as error:
         raise InvalidArgumentError(
             f'table "{name}" must be numbers in rows of one shape: {error}'
         ) from None
-    if rows.ndim == 0 or 0 in rows.shape[1:]:
+    if not rows.shape or 0 in rows.shape[1:]:
         raise InvalidArgumentError(
             f'table "{name}" has shape {rows.shape}; it needs [rows, ...] with values in each row'
         )

@@ -8,8 +8,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from .. import _dtypes
 from .._errors import InvalidArgumentError
-from . import checkpoint, keras, parquet, pytorch
+from .._rows import RowStream, to_array
+from .._tables import Keyed
+from . import checkpoint, distributed, keras, parquet, pytorch
 from .catalog import Catalog, reading
 
 
@@ -19,6 +22,7 @@ def read_tables(
     tensors: Iterable[str] | Mapping[str, str] | None = None,
     parts_strategy: Literal["mod", "div"] | None = None,
     key_column: str | None = None,
+    lazy: bool = False,
 ) -> dict[str, Any]:
     """The embedding tables of a model or file, by name, ready for publish().
 
@@ -29,6 +33,8 @@ def read_tables(
             embeddings: their names, or a dict from table names to those.
         parts_strategy: What a checkpoint's partitioned variables were trained with.
         key_column: Parquet's column of keys, or "none" for a dense table.
+        lazy: Leave the rows in their source, for publish() to read a block at a time. The tables
+            are then good for nothing else.
     """
     if parts_strategy not in (None, "mod", "div"):
         raise InvalidArgumentError(f"parts_strategy {parts_strategy!r} is not mod or div")
@@ -46,10 +52,26 @@ def read_tables(
             f"cannot take tables from a {type(source).__name__}; give a dict such as "
             '{"items": rows}, a PyTorch or Keras model, a state dict or a file\'s path'
         )
-    return catalog.take(tensors)
+    tables = catalog.take(tensors)
+    return tables if lazy else {name: _in_memory(name, table) for name, table in tables.items()}
+
+
+def open_table(name: str, value: object) -> object:
+    """What one entry of publish()'s dict stands for."""
+    if isinstance(value, str | os.PathLike):
+        return _open(Path(value), None, None).take_one(name)
+    return value
+
+
+def _in_memory(name: str, table: Any) -> Any:
+    if isinstance(table, Keyed):
+        return Keyed(table.keys, _in_memory(name, table.rows))
+    return _dtypes.for_caller(to_array(name, table)) if isinstance(table, RowStream) else table
 
 
 def _open(path: Path, parts_strategy: str | None, key_column: str | None) -> Catalog:
+    if folder := distributed.find_folder(path):
+        return distributed.from_folder(folder)
     if prefix := checkpoint.find_prefix(path):
         return checkpoint.from_prefix(prefix, parts_strategy)
     if not path.exists():

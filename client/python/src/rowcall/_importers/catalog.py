@@ -1,6 +1,7 @@
 """What a model or file holds, and the choice of tables among it."""
 
 import contextlib
+import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._errors import InvalidArgumentError, NotFoundError
+from .._log import tell
 
 _MOST_LISTED = 40
 _CHOOSE = "rowcall.read_tables(..., tensors=) or --tensor"
@@ -42,10 +44,20 @@ def warn_of_unsafe_reader(path: Path, package: str, version: str) -> None:
     )
 
 
+class Found(NamedTuple):
+    """A table, and how it was read."""
+
+    table: Any  # What publish() takes. Its rows may be a RowStream.
+    values: str  # Where they came from, such as 'column "features"'.
+    keys: str = "the row numbers"
+    # What else the source holds that could be this table's ids, with how to take it as those.
+    warnings: tuple[str, ...] = ()
+
+
 class Entry(NamedTuple):
     table: str  # The name that it is published under.
     shape: tuple[int, ...]  # Empty if only reading it would tell.
-    read: Callable[[], Any]
+    read: Callable[[], "Found"]
     embedding: bool  # Whether it is taken unasked.
 
 
@@ -57,7 +69,7 @@ class Catalog:
 
     def take(self, tensors: Iterable[str] | Mapping[str, str] | None) -> dict[str, Any]:
         if isinstance(tensors, Mapping):
-            return {table: self._find(name).read() for table, name in tensors.items()}
+            return {table: self._read(table, self._find(name)) for table, name in tensors.items()}
         if tensors is None:
             chosen = self._embeddings()
         else:
@@ -69,8 +81,27 @@ class Catalog:
                     f'two tables of {self.source} would be called "{entry.table}"; name them '
                     f"with {_CHOOSE}.{self._listing()}"
                 )
-            tables[entry.table] = entry.read()
+            tables[entry.table] = self._read(entry.table, entry)
         return tables
+
+    def take_one(self, table: str) -> Any:
+        """The source's only table, under that name."""
+        chosen = self._embeddings()
+        if len(chosen) > 1:
+            raise InvalidArgumentError(
+                f'{self.source} has {len(chosen)} tables, so it cannot stand for table "{table}"; '
+                f"choose with {_CHOOSE}.{self._listing()}"
+            )
+        return self._read(table, chosen[0])
+
+    def _read(self, table: str, entry: Entry) -> Any:
+        found = entry.read()
+        tell(
+            f'table "{table}" of {self.source}: values from {found.values}, keys from {found.keys}'
+        )
+        for warning in found.warnings:
+            warnings.warn(f"{self.source}: {warning}", stacklevel=5)
+        return found.table
 
     def _embeddings(self) -> list[Entry]:
         chosen = [entry for entry in self.entries.values() if entry.embedding]
@@ -105,7 +136,14 @@ class Catalog:
         return named[0]
 
     def _listing(self) -> str:
-        lines = [f"\n  {name} {list(entry.shape) or ''}" for name, entry in self.entries.items()]
+        def doubt(name: str) -> tuple[bool, bool, int]:
+            entry = self.entries[name]
+            return not entry.embedding, len(entry.shape) != 2, -math.prod(entry.shape[:1])
+
+        names = list(self.entries)
+        if len(names) > _MOST_LISTED:
+            names.sort(key=doubt)
+        lines = [f"\n  {name} {list(self.entries[name].shape) or ''}" for name in names]
         if len(lines) > _MOST_LISTED:
             lines[_MOST_LISTED:] = [f"\n  and {len(lines) - _MOST_LISTED} more"]
         return " It has:" + ("".join(lines) or " none")

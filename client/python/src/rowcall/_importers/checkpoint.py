@@ -10,7 +10,7 @@ import numpy as np
 from .._dtypes import Array
 from .._errors import InvalidArgumentError, require
 from .._protobuf import Reader, read_varint
-from .catalog import Catalog, Entry, named_like_embedding, reading, table_name
+from .catalog import Catalog, Entry, Found, named_like_embedding, reading, table_name
 
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 _FOOTER_BYTES = 48
@@ -42,7 +42,7 @@ def from_prefix(prefix: str, parts_strategy: str | None) -> Catalog:
         shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
         part_starts = _part_starts(prefix)
 
-    def read(key: str) -> Array:
+    def read(key: str) -> Found:
         starts = part_starts.get(key, [0])
         if len(starts) > 1 and parts_strategy is None:
             raise InvalidArgumentError(
@@ -53,7 +53,7 @@ def from_prefix(prefix: str, parts_strategy: str | None) -> Catalog:
             )
         with reading(damaged):
             rows: Array = reader.get_tensor(key)
-        return _interleave(key, rows, starts) if parts_strategy == "mod" else rows
+        return Found(_interleave(key, rows, starts) if parts_strategy == "mod" else rows, key)
 
     catalog = Catalog(prefix)
     for key, shape in sorted(shapes.items()):

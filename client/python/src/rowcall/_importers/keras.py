@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InvalidArgumentError, require
-from .catalog import Catalog, Entry, reading, table_name, warn_of_unsafe_reader
+from .catalog import Catalog, Entry, Found, reading, table_name, warn_of_unsafe_reader
 
 
 def is_model(value: object) -> bool:
@@ -36,11 +36,15 @@ def from_model(model: Any) -> Catalog:
         catalog.entries[name] = Entry(
             table_name(layer.name),
             (layer.input_dim, layer.output_dim),
-            functools.partial(getattr, layer, "embeddings"),
+            functools.partial(_read, layer),
             not variables or variables not in seen,
         )
         seen.add(variables)
     return catalog
+
+
+def _read(layer: Any) -> Found:
+    return Found(layer.embeddings, f'layer "{layer.name}"')
 
 
 def from_file(path: Path) -> Catalog:

@@ -12,7 +12,7 @@ import numpy as np
 from .._dtypes import Array
 from .._errors import InvalidArgumentError, NotFoundError, require
 from .._tables import Keyed
-from .catalog import Catalog, Entry, reading, table_name
+from .catalog import Catalog, Entry, Found, reading, table_name
 
 _CHOOSE = "rowcall.read_tables(..., key_column=) or --key-column"
 
@@ -25,7 +25,7 @@ def from_path(path: Path, key_column: str | None) -> Catalog:
         dataset = parquet.ParquetDataset(path)
         columns = {field.name: field.type for field in dataset.schema}
 
-    def read(names: list[str], lists: bool) -> Array | Keyed:
+    def read(names: list[str], lists: bool) -> Found:
         key = _choose_key(path, columns, key_column)
         with reading(damaged):
             data = dataset.read(names + ([key] if key else []))
@@ -34,7 +34,7 @@ def from_path(path: Path, key_column: str | None) -> Catalog:
             raise InvalidArgumentError(f"{path} has no rows")
         arrays = [_values(path, name, data[name]) for name in names]
         rows = arrays[0] if lists else np.stack(arrays, axis=1)
-        return Keyed(_values(path, key, data[key]), rows) if key else rows
+        return Found(Keyed(_values(path, key, data[key]), rows) if key else rows, names[0])
 
     catalog = Catalog(str(path))
     for name, kind in columns.items():

@@ -11,6 +11,7 @@ from .._errors import require
 from .catalog import (
     Catalog,
     Entry,
+    Found,
     named_like_embedding,
     reading,
     table_name,
@@ -122,4 +123,4 @@ def _table_name(path: str) -> str:
 
 
 def _entry(table: str, tensor: Any, embedding: bool) -> Entry:
-    return Entry(table, tuple(tensor.shape), lambda: tensor, embedding)
+    return Entry(table, tuple(tensor.shape), lambda: Found(tensor, table), embedding)

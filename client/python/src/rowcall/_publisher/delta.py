@@ -11,7 +11,8 @@ from .._dtypes import Array
 from .._errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, OutOfRangeError
 from .._tables import Table, check_distinct, show_key
 from .folder import ModelFolder, files_of, write_layer
-from .parts import Json, hash_keys, write_deleted, write_rows
+from .part_file import Json
+from .parts import hash_keys, write_deleted, write_rows
 from .version import check_base, check_metadata
 
 
@@ -109,9 +110,7 @@ def _write(
             check_distinct(name, keys)
         changed = keys if dense else hash_keys(keys)
         rows, hashes = Table(keys, table.rows), None if dense else changed
-        layer["parts"] = [
-            write_rows(staging, name, 0, rows, np.arange(len(keys)), kind.stored, hashes)
-        ]
+        layer["parts"] = write_rows(staging, name, rows, {0: range(len(keys))}, kind.stored, hashes)
     if delete is not None:
         if dense:
             raise InvalidArgumentError(

@@ -13,7 +13,7 @@ from pathlib import Path
 import xxhash
 
 from .._errors import DataLossError, FailedPreconditionError
-from .parts import Json
+from .part_file import Json
 
 _FORMAT = 1
 _SEAL_BYTES = 31

@@ -4,7 +4,8 @@ from .. import _dtypes
 from .._errors import DataLossError, InvalidArgumentError, NotFoundError
 from .._tables import Table
 from .folder import ModelFolder, write_layer
-from .parts import Json, write_base
+from .part_file import Json
+from .parts import write_base
 from .storage import QUANTIZATIONS
 from .version import check_base
 

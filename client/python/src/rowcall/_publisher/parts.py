@@ -1,8 +1,9 @@
 """Writes a layer's safetensors files."""
 
-import os
+import bisect
+import contextlib
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import xxhash
@@ -11,11 +12,13 @@ from .. import _safetensors
 from .._dtypes import Array
 from .._safetensors import Tensor
 from .._tables import Table
+from .part_file import Json, PartFile
 from .storage import QUANTIZATIONS, stored_rows
 
-Json: TypeAlias = dict[str, Any]
+Positions: TypeAlias = Array | range  # Of a part's rows in their table, ascending.
 
-_SMALLEST_BLOCK, _LARGEST_BLOCK, _MOST_BLOCKS = 2**18, 2**26, 2**16
+# Each takes an open file and a block of memory. With more parts, the rows are read again.
+_PARTS_AT_ONCE = 256
 
 
 def hash_keys(keys: Array) -> Array:
@@ -33,97 +36,69 @@ def write_base(
 ) -> Json:
     """Returns the layer."""
     count = len(table.rows)
-    if table.keys is None:
+    hashes = None if table.keys is None else hash_keys(table.keys)
+    positions: list[Positions]
+    if hashes is not None and parts > 1:
+        part_of = (hashes >> np.uint64(32)) * np.uint64(parts) >> np.uint64(32)
+        positions = [np.flatnonzero(part_of == part) for part in range(parts)]
+    elif strategy == "mod":
+        positions = [range(part, count, parts) for part in range(parts)]
+    else:
         small, large_parts = divmod(count, parts)
         bounds = [part * small + min(part, large_parts) for part in range(parts + 1)]
-        ranges = [
-            range(part, count, parts) if strategy == "mod" else range(*bounds[part : part + 2])
-            for part in range(parts)
-        ]
-        written = [write_rows(folder, name, n, table, ids, stored) for n, ids in enumerate(ranges)]
-        return {"strategy": strategy, "parts": written}
-    hashes = hash_keys(table.keys)
-    part_of = (hashes >> np.uint64(32)) * np.uint64(parts) >> np.uint64(32)
+        positions = [range(*bounds[part : part + 2]) for part in range(parts)]
     written = []
-    for part in range(parts):
-        selected = np.flatnonzero(part_of == part)
-        written.append(write_rows(folder, name, part, table, selected, stored, hashes[selected]))
-    return {"parts": written}
+    for first in range(0, parts, _PARTS_AT_ONCE):
+        group = dict(enumerate(positions[first : first + _PARTS_AT_ONCE], first))
+        written += write_rows(folder, name, table, group, stored, hashes)
+    return {"strategy": strategy, "parts": written} if hashes is None else {"parts": written}
 
 
 def write_rows(
     folder: Path,
     name: str,
-    part: int,
     table: Table,
-    selected: Array | range,
+    parts: dict[int, Positions],
     stored: str,
-    hashes: Array | None = None,
-) -> Json:
-    """Returns the part. `hashes` are those of the selected keys, unless the table is dense."""
-    rows = stored_rows(name, table.rows, selected, stored)
-    keys = [] if table.keys is None else _safetensors.from_keys(table.keys[selected])
-    metadata = _safetensors.key_metadata("rows", keys)
-    if stored in QUANTIZATIONS:
-        metadata["quantization:rows"] = stored
-    tensors = [*_hash_tensor(hashes), *keys[:1], rows, *keys[1:]]
-    path = folder / f"{name}.{part}.safetensors"
-    return _write_file(path, tensors, metadata, len(selected), rows.size)
+    hashes: Array | None,
+) -> list[Json]:
+    """Writes the parts in one pass over the rows, and returns them. Dense tables have no hashes."""
+    rows = stored_rows(name, table.rows, stored)
+    with contextlib.ExitStack() as stack:
+        files = []
+        for part, positions in parts.items():
+            share = rows._replace(shape=(len(positions), *rows.shape[1:]))
+            at = _index(positions, 0, len(table.rows))
+            keys = [] if table.keys is None else _safetensors.from_keys(table.keys[at])
+            metadata = _safetensors.key_metadata("rows", keys)
+            if stored in QUANTIZATIONS:
+                metadata["quantization:rows"] = stored
+            own_hashes = [] if hashes is None else [_hash_tensor(hashes[at])]
+            tensors = [*own_hashes, *keys[:1], share, *keys[1:]]
+            file = stack.enter_context((folder / f"{name}.{part}.safetensors").open("xb"))
+            files.append(PartFile(file, tensors, metadata, len(positions)))
+        begin = 0
+        for chunk in rows.chunks:
+            for part_file, positions in zip(files, parts.values(), strict=True):
+                part_file.add_rows(chunk[_index(positions, begin, begin + len(chunk))])
+            begin += len(chunk)
+        return [part_file.finish() for part_file in files]
 
 
 def write_deleted(folder: Path, name: str, keys: Array, hashes: Array) -> Json:
-    tensors = [*_hash_tensor(hashes), *_safetensors.from_keys(keys)]
-    return _write_file(folder / f"{name}.deleted.safetensors", tensors, {}, len(keys), 0)
+    tensors = [_hash_tensor(hashes), *_safetensors.from_keys(keys)]
+    with (folder / f"{name}.deleted.safetensors").open("xb") as file:
+        return PartFile(file, tensors, {}, len(keys)).finish()
 
 
-def _hash_tensor(hashes: Array | None) -> list[Tensor]:
-    if hashes is None:
-        return []
-    return [_safetensors.from_array("key_hashes", np.sort(hashes).view(np.int64))]
+def _index(positions: Positions, begin: int, end: int) -> Array | slice:
+    """Selects those of `positions` that lie in a chunk of the rows from `begin` up to `end`."""
+    if not isinstance(positions, range):
+        first, last = np.searchsorted(positions, [begin, end])
+        return positions[first:last] - begin
+    inside = positions[bisect.bisect_left(positions, begin) : bisect.bisect_left(positions, end)]
+    return slice(inside[0] - begin, inside[-1] - begin + 1, inside.step) if inside else slice(0)
 
 
-def _write_file(
-    path: Path, tensors: list[Tensor], metadata: dict[str, str], rows: int, row_bytes: int
-) -> Json:
-    block_size = _SMALLEST_BLOCK
-    while row_bytes > block_size * _MOST_BLOCKS and block_size < _LARGEST_BLOCK:
-        block_size *= 2
-    with path.open("xb") as file:
-        blocks = _Blocks(file, block_size)
-        extents = _safetensors.write(tensors, metadata, blocks.append)
-        blocks.end_block()
-        file.flush()
-        os.fsync(file.fileno())
-        return {
-            "name": path.name,
-            "size": file.tell(),
-            "rows": rows,
-            "tensors": extents,
-            "block_size": block_size,
-            "checksums": "".join(blocks.checksums),
-        }
-
-
-class _Blocks:
-    """Copies each block first, so that its checksum holds even if training changes the rows."""
-
-    def __init__(self, file: BinaryIO, size: int) -> None:
-        self._file = file
-        self._block = memoryview(bytearray(size))
-        self._filled = 0
-        self.checksums: list[str] = []
-
-    def append(self, data: memoryview) -> None:
-        while data:
-            taken = min(len(data), len(self._block) - self._filled)
-            self._block[self._filled : self._filled + taken] = data[:taken]
-            self._filled += taken
-            data = data[taken:]
-            if self._filled == len(self._block):
-                self.end_block()
-
-    def end_block(self) -> None:
-        if block := self._block[: self._filled]:
-            self.checksums.append(xxhash.xxh3_64_hexdigest(block))
-            self._file.write(block)
-            self._filled = 0
+def _hash_tensor(hashes: Array) -> Tensor:
+    return _safetensors.from_array("key_hashes", np.sort(hashes).view(np.int64))

@@ -1,19 +1,23 @@
 """Converts rows to the type that a table is stored as."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from .. import _dtypes
 from .._dtypes import Array
 from .._errors import InvalidArgumentError
-from .._safetensors import Tensor, spans
+from .._log import with_progress
+from .._rows import Rows, blocks
+from .._safetensors import Tensor
 
 QUANTIZATIONS = "q8", "q4"
 
 _FLOAT32 = _dtypes.BY_NAME["float32"]
 
 
-def stored_rows(name: str, rows: Array, selected: Array | range, stored: str) -> Tensor:
-    """Some of `rows`, converted a few at a time. `stored` is a dtype or a quantisation."""
+def stored_rows(name: str, rows: Rows, stored: str) -> Tensor:
+    """`rows`, converted a few at a time. `stored` is a dtype or a quantisation."""
     row_shape = rows.shape[1:]
     packed = stored in QUANTIZATIONS
     dtype = _dtypes.BY_NAME["uint8" if packed else stored]
@@ -30,9 +34,7 @@ def stored_rows(name: str, rows: Array, selected: Array | range, stored: str) ->
             f'table "{name}": {given} rows cannot be stored as {stored}; cast them first'
         )
 
-    def convert(span: slice) -> Array:
-        at = selected[span]
-        chunk = rows[at.start : at.stop : at.step] if isinstance(at, range) else rows[at]
+    def convert(chunk: Array, first_row: int) -> Array:
         if stored == given:
             return _dtypes.cast(chunk, dtype)
         with np.errstate(all="ignore"):
@@ -43,13 +45,18 @@ def stored_rows(name: str, rows: Array, selected: Array | range, stored: str) ->
                 fits = (_finite(converted) == _finite(chunk)).reshape(len(chunk), -1).all(axis=1)
         if not fits.all():
             raise InvalidArgumentError(
-                f'table "{name}": row {at[int(fits.argmin())]} has a value that {stored} cannot '
-                "hold; fix the row or store the table as a wider type"
+                f'table "{name}": row {first_row + fits.argmin()} has a value that {stored} '
+                "cannot hold; fix the row or store the table as a wider type"
             )
         return converted
 
-    chunks = map(convert, spans(len(selected), rows.shape[1:]))
-    return Tensor("rows", dtype, (len(selected), *row_shape), chunks)
+    def chunks() -> Iterator[Array]:
+        done = 0
+        for block in with_progress(name, len(rows), blocks(name, rows)):
+            yield convert(block, done)
+            done += len(block)
+
+    return Tensor("rows", dtype, (len(rows), *row_shape), chunks())
 
 
 def _finite(values: Array) -> Array:

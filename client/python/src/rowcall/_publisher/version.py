@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from .._errors import FailedPreconditionError, InvalidArgumentError
-from .parts import Json
+from .part_file import Json
 
 _MOST_METADATA = 64 * 2**10
 
