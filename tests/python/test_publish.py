@@ -207,7 +207,7 @@ ONE = ROWS[:1]
         (ROWS, {}, "give a dict"),
         ({"../t": ROWS}, {}, "cannot name a table"),
         ({"t": ROWS}, {"model": ".."}, "cannot name a model"),
-        ({"t": "rows.npy"}, {}, "must be an array"),
+        ({"t": {"rows": ROWS}}, {}, "must be an array"),
         ({"t": [[1.0], [1.0, 2.0]]}, {}, "rows of one shape"),
         ({"t": ROWS.astype(complex)}, {}, "complex128 is not one of"),
         ({"t": ROWS[:, :0]}, {}, "values in each row"),

@@ -1,16 +1,20 @@
-"""python -m rowcall convert FILE OUT.safetensors"""
+"""python -m rowcall convert FILE OUT.safetensors, or OUT.txt for only its keys."""
 
 import argparse
+import contextlib
 import os
+import re
 import shlex
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from . import _dtypes, _safetensors
 from ._errors import Error, InvalidArgumentError
-from ._importers import read_tables
-from ._tables import Table, to_table
+from ._importers import read_tables, tabular
+from ._tables import Table, check_distinct, show_key, to_keys, to_table
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -19,9 +23,16 @@ def _parse_arguments() -> argparse.Namespace:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     convert = commands.add_parser("convert", help=summary, description=summary)
     convert.add_argument(
-        "file", metavar="FILE", help="a .pt file, TensorFlow checkpoint, Keras file or Parquet"
+        "file",
+        metavar="FILE",
+        help="a .pt file, checkpoint, Keras file, Spark model, Parquet, Feather or JSON Lines",
     )
-    convert.add_argument("out", metavar="OUT.safetensors", type=Path)
+    convert.add_argument(
+        "out",
+        metavar="OUT",
+        type=Path,
+        help="OUT.safetensors for the tables, or OUT.txt for a column of keys to give to --keys",
+    )
     convert.add_argument(
         "--tensor",
         action="append",
@@ -33,16 +44,34 @@ def _parse_arguments() -> argparse.Namespace:
         choices=["mod", "div"],
         help="what a checkpoint's partitioned variables were trained with",
     )
-    convert.add_argument("--key-column", metavar="COLUMN|none", help="Parquet's column of keys")
+    convert.add_argument("--key-column", metavar="COLUMN|none", help="the column of keys")
+    convert.add_argument(
+        "--row-column", metavar="COLUMN|none", help="for OUT.txt, the column with each key's row"
+    )
     arguments = parser.parse_args()
-    if arguments.out.suffix != ".safetensors":
-        convert.error(f"the output's name must end in .safetensors, unlike {arguments.out}")
+    if arguments.out.suffix not in (".safetensors", ".txt"):
+        convert.error(f"the output's name must end in .safetensors or .txt, unlike {arguments.out}")
+    if arguments.out.suffix == ".txt" and (arguments.tensor or arguments.parts_strategy):
+        convert.error("OUT.txt gets only keys, so --tensor and --parts-strategy do not apply")
+    if arguments.out.suffix != ".txt" and arguments.row_column:
+        convert.error("--row-column applies only to OUT.txt")
     if arguments.tensor and any("=" in tensor for tensor in arguments.tensor):
         pairs = [tensor.split("=", 1) for tensor in arguments.tensor]
         if any(len(pair) < 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
             convert.error("give every --tensor its own NAME=, or none of them")
         arguments.tensor = dict(pairs)
     return arguments
+
+
+@contextlib.contextmanager
+def _replacing(out: Path) -> Iterator[BinaryIO]:
+    draft = out.with_name(f".{out.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(out)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _write(tables: dict[str, Table], out: Path) -> None:
@@ -55,13 +84,45 @@ def _write(tables: dict[str, Table], out: Path) -> None:
         keys = [] if table.keys is None else _safetensors.from_keys(table.keys, f"{name}/")
         tensors += [*keys, _safetensors.from_array(name, table.rows)]
         metadata |= _safetensors.key_metadata(name, keys)
-    draft = out.with_name(f".{out.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            _safetensors.write(tensors, metadata, file.write)
-        draft.replace(out)
-    finally:
-        draft.unlink(missing_ok=True)
+    with _replacing(out) as file:
+        _safetensors.write(tensors, metadata, file.write)
+
+
+def _convert_tables(arguments: argparse.Namespace) -> None:
+    found = read_tables(
+        arguments.file,
+        tensors=arguments.tensor,
+        parts_strategy=arguments.parts_strategy,
+        key_column=arguments.key_column,
+        lazy=True,
+    )
+    tables = {name: to_table(name, value) for name, value in found.items()}
+    _write(tables, arguments.out)
+    for name, table in tables.items():
+        keys = "" if table.keys is None else f", {table.key_type} keys (in the file: no --keys)"
+        print(f"{name}: {_dtypes.parse(table.rows.dtype).name} {list(table.rows.shape)}{keys}")
+    flags = [word for name in tables for word in ("--table", f"{name}={arguments.out}:{name}")]
+    print("To serve:", shlex.join(["rowcall", "up", *flags]))
+
+
+def _convert_keys(arguments: argparse.Namespace) -> None:
+    found = tabular.read_id_map(arguments.file, arguments.key_column, arguments.row_column)
+    keys = to_keys(arguments.out.stem, found)
+    check_distinct(arguments.out.stem, keys)
+    strings = keys.dtype.kind == "O"
+    for key in keys if strings else ():
+        if re.search(rb"[\t\r\n]", key):
+            raise InvalidArgumentError(
+                f"a line of text cannot hold the key {show_key(key)}; publish from Python, with "
+                "rowcall.Keyed(keys, rows)"
+            )
+    with _replacing(arguments.out) as file:
+        file.writelines((b"%s\n" if strings else b"%d\n") % key for key in keys)
+    key_type = "string" if strings else "integer"
+    print(f"{len(keys)} {key_type} keys")
+    print(
+        "To use:", shlex.join(["--keys", f"NAME={arguments.out}", "--key-type", f"NAME={key_type}"])
+    )
 
 
 def _main() -> int:
@@ -69,23 +130,10 @@ def _main() -> int:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        found = read_tables(
-            arguments.file,
-            tensors=arguments.tensor,
-            parts_strategy=arguments.parts_strategy,
-            key_column=arguments.key_column,
-            lazy=True,
-        )
-        tables = {name: to_table(name, value) for name, value in found.items()}
-        _write(tables, arguments.out)
+        (_convert_keys if arguments.out.suffix == ".txt" else _convert_tables)(arguments)
     except (Error, ImportError, OSError, TypeError) as error:
         print(f"python -m rowcall convert: {error}", file=sys.stderr)
         return 1
-    for name, table in tables.items():
-        keys = "" if table.keys is None else f", {table.key_type} keys (in the file: no --keys)"
-        print(f"{name}: {_dtypes.parse(table.rows.dtype).name} {list(table.rows.shape)}{keys}")
-    flags = [word for name in tables for word in ("--table", f"{name}={arguments.out}:{name}")]
-    print("To serve:", shlex.join(["rowcall", "up", *flags]))
     return 0
 
 

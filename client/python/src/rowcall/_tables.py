@@ -105,6 +105,8 @@ def _rows(name: str, value: Any) -> Rows:
         )
     try:
         rows = value if isinstance(value, RowStream) else _arrays.to_numpy(value)
+        if isinstance(rows, np.ndarray) and rows.dtype.kind == "O" and rows.ndim == 1:
+            rows = np.array(rows.tolist())  # A DataFrame's column of vectors.
         _dtypes.parse(rows.dtype)
     except ValueError as error:
         raise InvalidArgumentError(

@@ -5,14 +5,13 @@ import os
 import sys
 import zipfile
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 from .. import _dtypes
 from .._errors import InvalidArgumentError
 from .._rows import RowStream, to_array
 from .._tables import Keyed
-from . import checkpoint, distributed, keras, parquet, pytorch
+from . import checkpoint, distributed, formats, keras, pytorch, tabular
 from .catalog import Catalog, reading
 
 
@@ -27,12 +26,14 @@ def read_tables(
     """The embedding tables of a model or file, by name, ready for publish().
 
     Args:
-        source: A torch.nn.Module, a state dict or a Keras model; or the path of a .pt file, a
-            TensorFlow checkpoint or SavedModel, a Keras file or Parquet.
+        source: A torch.nn.Module, a state dict, a Keras model, a DataFrame or an Arrow table; or
+            the path of a .pt file, a checkpoint, a SavedModel or a Keras file; or the path or URL
+            of Parquet, Feather, JSON Lines or a model that Spark saved.
         tensors: Which tensors, layers or columns to take in place of those that look like
-            embeddings: their names, or a dict from table names to those.
+            embeddings: their names, or a dict from table names to those. FIRST..LAST is a range
+            of columns.
         parts_strategy: What a checkpoint's partitioned variables were trained with.
-        key_column: Parquet's column of keys, or "none" for a dense table.
+        key_column: The column or index that has the keys, or "none" for a dense table.
         lazy: Leave the rows in their source, for publish() to read a block at a time. The tables
             are then good for nothing else.
     """
@@ -40,7 +41,9 @@ def read_tables(
         raise InvalidArgumentError(f"parts_strategy {parts_strategy!r} is not mod or div")
     torch = sys.modules.get("torch")
     if isinstance(source, str | os.PathLike):
-        catalog = _open(Path(source), parts_strategy, key_column)
+        catalog = _open(source, parts_strategy, key_column)
+    elif tabular.is_frame(source):
+        catalog = tabular.from_frame(source, key_column)
     elif torch is not None and isinstance(source, torch.nn.Module) and not keras.is_model(source):
         catalog = pytorch.from_module(source)
     elif keras.is_model(source):
@@ -50,7 +53,7 @@ def read_tables(
     else:
         raise TypeError(
             f"cannot take tables from a {type(source).__name__}; give a dict such as "
-            '{"items": rows}, a PyTorch or Keras model, a state dict or a file\'s path'
+            '{"items": rows}, a PyTorch or Keras model, a state dict, a DataFrame or a path'
         )
     tables = catalog.take(tensors)
     return tables if lazy else {name: _in_memory(name, table) for name, table in tables.items()}
@@ -58,9 +61,14 @@ def read_tables(
 
 def open_table(name: str, value: object) -> object:
     """What one entry of publish()'s dict stands for."""
+    source = f'table "{name}"'
     if isinstance(value, str | os.PathLike):
-        return _open(Path(value), None, None).take_one(name)
-    return value
+        return _open(value, None, None).take_one(name)
+    if tabular.is_frame(value):
+        return tabular.from_frame(value, None).take_one(name)
+    if isinstance(value, Keyed):
+        return Keyed(tabular.as_keys(value.keys, source), tabular.as_rows(value.rows, source))
+    return tabular.as_rows(value, source)
 
 
 def _in_memory(name: str, table: Any) -> Any:
@@ -69,7 +77,12 @@ def _in_memory(name: str, table: Any) -> Any:
     return _dtypes.for_caller(to_array(name, table)) if isinstance(table, RowStream) else table
 
 
-def _open(path: Path, parts_strategy: str | None, key_column: str | None) -> Catalog:
+def _open(
+    source: str | os.PathLike[str], parts_strategy: str | None, key_column: str | None
+) -> Catalog:
+    path = tabular.local_path(source)
+    if path is None:
+        return tabular.from_path(source, key_column)
     if folder := distributed.find_folder(path):
         return distributed.from_folder(folder)
     if prefix := checkpoint.find_prefix(path):
@@ -77,22 +90,17 @@ def _open(path: Path, parts_strategy: str | None, key_column: str | None) -> Cat
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     if path.is_dir():
-        if any(path.rglob("*.parquet")):
-            return parquet.from_path(path, key_column)
-    else:
-        with path.open("rb") as file:
-            start = file.read(4)
-        members = []
-        if zipfile.is_zipfile(path):
-            with reading(f"{path} is damaged"), zipfile.ZipFile(path) as archive:
-                members = archive.namelist()
-        if start == b"PAR1":
-            return parquet.from_path(path, key_column)
-        if start == b"\x89HDF" or "config.json" in members:
-            return keras.from_file(path)
-        if start[:1] == b"\x80" or any(member.endswith("/data.pkl") for member in members):
-            return pytorch.from_file(path)
-    raise InvalidArgumentError(
-        f"{path} is not a whole PyTorch, TensorFlow, Keras or Parquet file; `rowcall publish` "
-        "reads .npy, .npz, safetensors and text files itself"
-    )
+        return tabular.from_path(path, key_column)
+    with path.open("rb") as file:
+        kind = formats.recognise(path.name, file.read(formats.START_BYTES))
+    members = []
+    if kind == formats.ZIP:
+        with reading(f"{path} is a damaged ZIP archive"), zipfile.ZipFile(path) as archive:
+            members = archive.namelist()
+    if kind in formats.TABULAR:
+        return tabular.from_path(path, key_column)
+    if kind == formats.HDF5 or "config.json" in members:
+        return keras.from_file(path)
+    if kind == formats.PICKLE or any(member.endswith("/data.pkl") for member in members):
+        return pytorch.from_file(path)
+    raise formats.unreadable(path, kind)

@@ -13,7 +13,7 @@ from .._errors import InvalidArgumentError, NotFoundError
 from .._log import tell
 
 _MOST_LISTED = 40
-_CHOOSE = "rowcall.read_tables(..., tensors=) or --tensor"
+CHOOSE_TABLES = "rowcall.read_tables(..., tensors=) or --tensor"
 
 
 def named_like_embedding(name: str) -> bool:
@@ -52,6 +52,7 @@ class Found(NamedTuple):
     keys: str = "the row numbers"
     # What else the source holds that could be this table's ids, with how to take it as those.
     warnings: tuple[str, ...] = ()
+    left_out: str = ""  # The columns that are neither keys nor a table.
 
 
 class Entry(NamedTuple):
@@ -66,6 +67,8 @@ class Catalog:
     source: str
     entries: dict[str, Entry] = field(default_factory=dict)  # By the source's own names.
     doubtful: list[str] = field(default_factory=list)  # Left out, but perhaps embeddings.
+    # Finds what can be asked for but is not listed, such as a range of columns.
+    other: Callable[[str], Entry | None] = lambda _: None
 
     def take(self, tensors: Iterable[str] | Mapping[str, str] | None) -> dict[str, Any]:
         if isinstance(tensors, Mapping):
@@ -79,7 +82,7 @@ class Catalog:
             if entry.table in tables:
                 raise InvalidArgumentError(
                     f'two tables of {self.source} would be called "{entry.table}"; name them '
-                    f"with {_CHOOSE}.{self._listing()}"
+                    f"with {CHOOSE_TABLES}.{self._listing()}"
                 )
             tables[entry.table] = self._read(entry.table, entry)
         return tables
@@ -90,7 +93,7 @@ class Catalog:
         if len(chosen) > 1:
             raise InvalidArgumentError(
                 f'{self.source} has {len(chosen)} tables, so it cannot stand for table "{table}"; '
-                f"choose with {_CHOOSE}.{self._listing()}"
+                f"choose with {CHOOSE_TABLES}.{self._listing()}"
             )
         return self._read(table, chosen[0])
 
@@ -98,6 +101,7 @@ class Catalog:
         found = entry.read()
         tell(
             f'table "{table}" of {self.source}: values from {found.values}, keys from {found.keys}'
+            + (f"; left out {found.left_out}" if found.left_out else "")
         )
         for warning in found.warnings:
             warnings.warn(f"{self.source}: {warning}", stacklevel=5)
@@ -110,12 +114,12 @@ class Catalog:
         if not chosen:
             raise InvalidArgumentError(
                 f"nothing in {self.source} looks like an embedding table; choose with "
-                f"{_CHOOSE}.{self._listing()}"
+                f"{CHOOSE_TABLES}.{self._listing()}"
             )
         if self.doubtful:
             warnings.warn(
                 f"{self.source}: left out {', '.join(self.doubtful[:_MOST_LISTED])}, which may or "
-                f"may not be embeddings; choose with {_CHOOSE}",
+                f"may not be embeddings; choose with {CHOOSE_TABLES}",
                 stacklevel=4,
             )
         return chosen
@@ -126,6 +130,8 @@ class Catalog:
         named = [entry for entry in self.entries.values() if entry.table == name]
         # Of tied layers, only the first is marked as an embedding.
         named = [entry for entry in named if entry.embedding] or named
+        if not named and (other := self.other(name)):
+            return other
         if not named:
             raise NotFoundError(f'{self.source} has no tensor "{name}".{self._listing()}')
         if len(named) > 1:
