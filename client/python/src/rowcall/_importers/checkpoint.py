@@ -20,6 +20,7 @@ from .left_out import could_be_ids
 
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 _GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+_SLOT = re.compile(r"OPTIMIZER_SLOT|optimizer/")
 # A variable is filed under the shortest path to it, which may be through such a list. That of an
 # optimiser has the model's own variables.
 _LISTED = re.compile(r"(^|/)(_?trainable_variables|variables)/\d+$")
@@ -52,7 +53,7 @@ def from_prefix(prefix: str, parts_strategy: str | None) -> Catalog:
             continue
         name = key.removesuffix(_VALUE)
         # An optimiser's slots are saved under their variable's name, or under the optimiser.
-        slot = name.rpartition("/")[0] in shapes or re.search(r"OPTIMIZER_SLOT|optimizer/", name)
+        slot = name.rpartition("/")[0] in shapes or bool(_SLOT.search(name))
         if f"{name.rpartition('_variables/')[0]}_iterations{_VALUE}" in shapes:  # Keras 3's.
             slot = True
         matrix = len(shape) == 2 and checkpoint.dtypes[key].is_floating
