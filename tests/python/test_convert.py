@@ -1,4 +1,4 @@
-"""Parquet, and `python -m rowcall convert`."""
+"""`python -m rowcall convert`."""
 
 import shlex
 
@@ -9,6 +9,7 @@ import rowcall
 from numpy.testing import assert_array_equal
 
 pa = pytest.importorskip("pyarrow")
+pd = pytest.importorskip("pandas")
 pq = pytest.importorskip("pyarrow.parquet")
 
 ROWS = np.arange(12, dtype=np.float32).reshape(4, 3)
@@ -19,7 +20,6 @@ WORDS = ["a", "007", "é", "a b"]
 @pytest.fixture
 def parquet(tmp_path):
     def write(name="data.parquet", **columns):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
         pq.write_table(pa.table(columns), tmp_path / name, row_group_size=3)
         return tmp_path / name
 
@@ -51,27 +51,6 @@ def test_the_cpp_tools_point_to_convert(parquet):
     assert "python -m rowcall convert" in done.stderr
 
 
-def test_the_choice_of_keys(parquet):
-    assert_array_equal(rowcall.read_tables(parquet(vector=VECTORS))["vector"], ROWS)
-    assert list(rowcall.read_tables(parquet(n=range(4), id=WORDS, v=VECTORS))["v"].keys) == WORDS
-    unclear = parquet(sku=range(4), title=WORDS, v=VECTORS)
-    with pytest.raises(ValueError, match=r"any of sku, title.*--key-column"):
-        rowcall.read_tables(unclear)
-    assert list(rowcall.read_tables(unclear, key_column="sku")["v"].keys) == [0, 1, 2, 3]
-    assert_array_equal(rowcall.read_tables(unclear, key_column="none")["v"], ROWS)
-
-
-def test_a_column_for_each_value_and_a_folder_of_parts(parquet, tmp_path):
-    for part in 0, 1:
-        rows = ROWS[2 * part : 2 * part + 2]
-        columns = {f"d{n}": rows[:, n] for n in range(3)}
-        parquet(f"items/part-{part}.parquet", id=[2 * part, 2 * part + 1], **columns)
-    (tmp_path / "items/_SUCCESS").touch()
-    table = rowcall.read_tables(tmp_path / "items")["items"]
-    assert_array_equal(table.keys, range(4))
-    assert_array_equal(table.rows, ROWS)
-
-
 @pytest.mark.parametrize(
     ("columns", "text"),
     [
@@ -90,10 +69,6 @@ def test_a_bad_file_is_explained_and_nothing_is_written(parquet, python, tmp_pat
     assert list(tmp_path.iterdir()) == [source]
 
 
-def test_a_damaged_file_is_named(parquet, read_damaged):
-    assert read_damaged(parquet(id=WORDS, v=VECTORS)) > 0
-
-
 def test_wrong_usage_and_other_files(parquet, python, lab):
     source, out = parquet(v=VECTORS), lab.directory / "out.safetensors"
     convert = "-m", "rowcall", "convert"
@@ -101,3 +76,55 @@ def test_wrong_usage_and_other_files(parquet, python, lab):
     assert "No such file" in python(*convert, lab.directory / "nope.pt", out, status=1).stderr
     assert "rowcall publish" in python(*convert, lab.save("t", ROWS), out, status=1).stderr
     assert "items: float32 [4, 3]" in python(*convert, source, out, "--tensor", "items=v").stdout
+    assert "only to OUT.txt" in python(*convert, source, out, "--row-column=n", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "keys", [[5, 2**63 + 1, 2**53 + 1, 0], WORDS, ["1.0", "id", "", "3"]], ids=str
+)
+def test_a_file_of_keys_is_used_as_the_output_says(parquet, python, lab, keys):
+    order = [2, 0, 3, 1]
+    column = pa.array([keys[row] for row in order], pa.uint64() if 5 in keys else None)
+    source = parquet(item_idx=order, sku=column)
+    done = python("-m", "rowcall", "convert", source, lab.directory / "my keys.txt")
+    assert 'keys from column "sku", their rows from column "item_idx"' in done.stderr
+    flags = shlex.split(done.stdout.partition("To use:")[2].replace("NAME", "t"))
+    with rowcall.Client(lab.server(*lab.table("t", ROWS), *flags).address, timeout=60) as client:
+        assert_array_equal(client.lookup("t", keys), ROWS)
+
+
+ABC = ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "index", "flags", "outcome"),
+    [
+        ({"item_id": [7, 5, 9]}, None, "", ["7", "5", "9"]),
+        ({"item_id": [2, 0, 1]}, None, "", ["2", "0", "1"]),
+        ({"id": [0, 1, 2], "label": ABC}, None, "", ABC),
+        ({"id": [2, 0, 1], "label": ABC}, None, "", ["b", "c", "a"]),
+        ({"id": [2, 0, 1], "label": ABC}, None, "--key-column label", ["b", "c", "a"]),
+        ({"n": [2.0, 0.0, 1.0]}, ABC, "", ["b", "c", "a"]),
+        ({"sku": ABC, "row": ["2", "0", "1"]}, None, "", ["b", "c", "a"]),
+        ({"sku": ABC, "row": [1, 2, 3]}, None, "", "runs from 1 to 3"),
+        ({"sku": ABC, "row": [0, 2, 5]}, None, "", "runs from 0 to 5"),
+        ({"sku": ABC, "row": [0, 2, 5]}, None, "--row-column none", ABC),
+        ({"sku": ABC}, range(3, 6), "", "--row-column"),
+        ({"sku": ABC}, [2, 0, 1], "", "--row-column"),
+        ({"sku": ABC}, [2, 0, 1], "--row-column index", ["b", "c", "a"]),
+        ({"sku": ABC, "a": [0, 1, 2], "b": [2, 0, 1]}, None, "", "could be in a, b"),
+        ({"sku": ABC, "title": ["x", "y", "z"]}, None, "", "--key-column"),
+        ({"sku": ["a", "b\nc", "d"]}, None, "", "cannot hold the key"),
+        ({"sku": ["a", "b", "a"]}, None, "", "is at both"),
+    ],
+)
+def test_row_numbers_are_followed_or_refused(python, tmp_path, columns, index, flags, outcome):
+    source, out = tmp_path / "map.parquet", tmp_path / "keys.txt"
+    pd.DataFrame(columns, index=index).to_parquet(source)
+    refused = isinstance(outcome, str)
+    done = python("-m", "rowcall", "convert", source, out, *flags.split(), status=int(refused))
+    if refused:
+        assert outcome in done.stderr
+        assert not out.exists()
+    else:
+        assert out.read_text().splitlines() == outcome

@@ -45,8 +45,8 @@ def read_id_map(frame: Frame, key_column: str | None, row_column: str | None) ->
         if _first_of_run(numbers) != 0:
             raise InvalidArgumentError(
                 f"{frame.source}: {describe(frame, rows)} runs from {numbers.min()} to "
-                f"{numbers.max()}, and does not give each row from 0 to {frame.rows - 1} a key; add "
-                "keys for the other rows, or give --row-column none if it does not number rows"
+                f"{numbers.max()}, and does not give each row from 0 to {frame.rows - 1} a key; "
+                "add keys for the other rows, or give --row-column none if it does not number rows"
             )
         found, order = found[np.argsort(numbers)], describe(frame, rows)
     tell(f"{frame.source}: keys from {describe(frame, key)}, their rows from {order}")

@@ -22,9 +22,10 @@ def is_unnamed_index(name: str) -> bool:
 
 
 def named_like_row_number(name: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    pattern = r"(^|[^a-z])(row(_?(num(ber)?|no|id))?|idx|ix|index|pos(ition)?|offset|remap_id)$"
-    return bool(re.search(pattern, words))
+    """As the reader of key files has it."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    marks = r"index|idx|ix|row(num|id)?|remap|(re)?mapped|encoded|internal|inner|new"
+    return any(re.fullmatch(marks, word) for word in words)
 
 
 def named_like_vector(name: str) -> bool:

@@ -41,6 +41,10 @@ class File(NamedTuple):
                 self.system.open_input_file(self.info.path) as opened,
             ):
                 yield opened
+        except pa.ArrowMemoryError as error:
+            raise InvalidArgumentError(
+                f"{self.source} is damaged, or has a batch of rows too large for memory ({error})"
+            ) from None
         except InvalidArgumentError:
             self._check_unchanged()
             raise
@@ -179,10 +183,11 @@ def _parse(file: File, first: int, lines: list[bytes], schema: Any) -> Any:
             ),
         )
         table.validate(full=True)
+        text.decode()  # pyarrow checks the values, but not the names.
         if len(table) == _count_records(lines):
             return table
         problem = "it does not have one object on each line"
-    except pa.ArrowException as error:
+    except (pa.ArrowException, UnicodeError) as error:
         problem = str(error)
     # pyarrow counts objects from the start of the chunk, and an editor counts lines.
     numbered = [(at, line) for at, line in enumerate(lines, first) if not line.isspace()]
