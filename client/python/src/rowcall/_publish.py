@@ -16,6 +16,8 @@ from ._publisher.full import publish_full
 from ._publisher.storage import QUANTIZATIONS
 from ._publisher.version import check_metadata
 from ._query import Values
+from ._ranks import Ranks, together
+from ._sharded import Gathering, Share, is_sharded
 from ._tables import check_name, to_keys, to_table
 
 _MOST_SHARDS = 4096
@@ -38,7 +40,8 @@ def publish(
     """Adds a version to a model, and returns its number.
 
     Tables that are not named carry over. It is safe beside other publishers, and a call that
-    fails or is killed adds nothing.
+    fails or is killed adds nothing. For a sharded PyTorch model, call it on every rank: rank 0
+    writes one version, and each rank returns its number or raises the same error.
 
     Args:
         repository: The folder, which is created if need be.
@@ -56,6 +59,66 @@ def publish(
         shards: Write a file for each of this many, so that a server reads only its own.
         strategy: The one that those shards use.
     """
+    drop = {drop_tables} if isinstance(drop_tables, str) else set(drop_tables)
+
+    def choose() -> Mapping[str, object]:
+        check_destination(repository, model)
+        if not (isinstance(shards, Integral) and isinstance(base, Integral | None)):
+            raise TypeError(f"shards and base must be integers, not {shards!r} and {base!r}")
+        if not 1 <= shards <= _MOST_SHARDS or strategy not in ("mod", "div"):
+            raise InvalidArgumentError(
+                f"shards is 1 to {_MOST_SHARDS} and strategy mod or div, not {shards} and "
+                f"{strategy!r}"
+            )
+        if delta and (drop or shards != 1):
+            raise InvalidArgumentError(
+                "drop_tables and shards need a full publish; leave out delta"
+            )
+        if delete and not delta:
+            raise InvalidArgumentError("delete needs delta=True")
+        stored_type(dtype)
+        if tables is None:
+            return {}
+        # PyTorch marks a state dict with _metadata; any other dict is tables by name.
+        if not isinstance(tables, Mapping) or hasattr(tables, "_metadata"):
+            return read_tables(tables, lazy=True)
+        return tables
+
+    def write(chosen: Mapping[str, object]) -> int:
+        checked = {name: to_table(name, open_table(name, value)) for name, value in chosen.items()}
+        if not (checked or delete or drop):
+            raise InvalidArgumentError("there is nothing to publish; name a table")
+        if both := sorted(drop.intersection(checked)):
+            raise InvalidArgumentError(f'table "{both[0]}" cannot be both published and dropped')
+
+        folder = ModelFolder(Path(repository), model)
+        text = check_metadata(metadata or {})
+        if delta:
+            keys = {name: to_keys(name, value) for name, value in (delete or {}).items()}
+            return publish_delta(
+                folder, checked, delete=keys, stored=stored_type(dtype), metadata=text, base=base
+            )
+        return publish_full(
+            folder,
+            checked,
+            drop=drop,
+            stored=stored_type(dtype),
+            parts=shards,
+            strategy=strategy,
+            metadata=text,
+            base=base,
+        )
+
+    def lead(ranks: Ranks, own: Share) -> int:
+        gathering = Gathering(ranks, own)
+        return write({name: gathering.table(name) for name in own.tables})
+
+    if is_sharded(tables):
+        return together(lambda: Share(model, choose()), lead)
+    return write(choose())
+
+
+def check_destination(repository: str | os.PathLike[str], model: str) -> None:
     check_name(model, "model")
     if not os.fspath(repository):
         raise InvalidArgumentError("the repository's path is empty")
@@ -63,44 +126,9 @@ def publish(
         raise InvalidArgumentError(
             f"{repository} is a URL, and a repository is a folder; publish to one and copy it there"
         )
-    if not (isinstance(shards, Integral) and isinstance(base, Integral | None)):
-        raise TypeError(f"shards and base must be integers, not {shards!r} and {base!r}")
-    if not 1 <= shards <= _MOST_SHARDS or strategy not in ("mod", "div"):
-        raise InvalidArgumentError(
-            f"shards is 1 to {_MOST_SHARDS} and strategy mod or div, not {shards} and {strategy!r}"
-        )
-    drop = {drop_tables} if isinstance(drop_tables, str) else set(drop_tables)
-    if delta and (drop or shards != 1):
-        raise InvalidArgumentError("drop_tables and shards need a full publish; leave out delta")
-    if delete and not delta:
-        raise InvalidArgumentError("delete needs delta=True")
-    stored = None
-    if dtype is not None:
-        stored = str(dtype) if str(dtype) in QUANTIZATIONS else _dtypes.parse(dtype).name
 
-    # PyTorch marks a state dict with _metadata; any other dict is tables by name.
-    if tables is None:
-        tables = {}
-    elif not isinstance(tables, Mapping) or hasattr(tables, "_metadata"):
-        tables = read_tables(tables, lazy=True)
-    checked = {name: to_table(name, open_table(name, value)) for name, value in tables.items()}
-    if not (checked or delete or drop):
-        raise InvalidArgumentError("there is nothing to publish; name a table")
-    if both := sorted(drop.intersection(checked)):
-        raise InvalidArgumentError(f'table "{both[0]}" cannot be both published and dropped')
 
-    folder = ModelFolder(Path(repository), model)
-    text = check_metadata(metadata or {})
-    if delta:
-        keys = {name: to_keys(name, value) for name, value in (delete or {}).items()}
-        return publish_delta(folder, checked, delete=keys, stored=stored, metadata=text, base=base)
-    return publish_full(
-        folder,
-        checked,
-        drop=drop,
-        stored=stored,
-        parts=shards,
-        strategy=strategy,
-        metadata=text,
-        base=base,
-    )
+def stored_type(dtype: object) -> str | None:
+    if dtype is None:
+        return None
+    return str(dtype) if str(dtype) in QUANTIZATIONS else _dtypes.parse(dtype).name

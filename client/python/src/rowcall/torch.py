@@ -9,11 +9,10 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Literal, NoReturn, Protocol, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
-from . import _dtypes
 from ._client import Client
-from ._description import TableInfo, check_row_shape
+from ._description import check_row_shape
 from ._errors import InvalidArgumentError, missing_extra
 from ._query import Combiner, Id, OnMissing, Query
 
@@ -22,9 +21,14 @@ try:
 except ModuleNotFoundError as error:
     raise missing_extra("torch", "torch", "rowcall.torch") from error
 
+from . import _torch_collision
 from ._importers.pytorch import Layer, embedding_layers
+from ._sharded import is_sharded_by_torchrec
+from ._torch_remote import Remote, find_tables
+from ._tracker import DeltaTracker
 
 __all__ = [
+    "DeltaTracker",
     "Embedding",
     "EmbeddingBag",
     "EmbeddingBagCollection",
@@ -35,18 +39,6 @@ __all__ = [
 
 _Mode = Literal["sum", "mean", "max"]
 
-_CANNOT_RECORD = (
-    "{} cannot record a rowcall.torch.{}, because its rows are fetched by Python on each call; "
-    "run the layer outside the recorded model and pass its result in, or use torch.compile "
-    "without fullgraph"
-)
-_BREAKS_TAKE_A_MESSAGE = torch.__version__ >= "2.10"
-
-# Older releases lack these two, and report an export too through is_fx_tracing().
-_fx = torch.fx._symbolic_trace
-_is_fx_tracing = getattr(_fx, "is_fx_symbolic_tracing", _fx.is_fx_tracing)
-_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
-
 
 class _Missing(TypedDict, total=False):
     """The fields of a query that say what an id reads as when its table lacks it."""
@@ -55,45 +47,7 @@ class _Missing(TypedDict, total=False):
     default_id: Id | None
 
 
-class _Remote(torch.nn.Module):
-    """What all the modules share: a client, a result type, and a refusal to be recorded."""
-
-    _like: torch.Tensor
-
-    def __init__(self, client: Client, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.client = client
-        # It follows .half() and .to(), as a weight would, and so decides the result's type.
-        self.register_buffer("_like", torch.empty(0, dtype=dtype), persistent=False)
-
-    def __prepare_scriptable__(self) -> NoReturn:
-        raise RuntimeError(_CANNOT_RECORD.format("torch.jit.script", type(self).__name__))
-
-    def _check_not_recorded(self) -> None:
-        """A tracer cannot see the lookup, and would keep the example's rows as a constant."""
-        if torch.compiler.is_dynamo_compiling():
-            # Dynamo leaves its graph for a lookup. Where it may not, its error quotes this.
-            if _BREAKS_TAKE_A_MESSAGE:
-                reason = _CANNOT_RECORD.format("a single graph", type(self).__name__)
-                torch._dynamo.graph_break(msg=reason)
-            return
-        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
-            tracer = "torch.jit.trace, which torch.onnx.export also uses,"
-        elif _is_exporting():
-            tracer = "torch.export"
-        elif _is_fx_tracing():
-            tracer = "torch.fx"
-        else:
-            return
-        raise RuntimeError(_CANNOT_RECORD.format(tracer, type(self).__name__))
-
-    def _fetch(self, queries: Mapping[int, Query], device: torch.device) -> list[torch.Tensor]:
-        # torch.compile must not trace the client. disable() is slow to import, so only then.
-        fetch = torch.compiler.disable(_fetch) if torch.compiler.is_compiling() else _fetch  # type: ignore[no-untyped-call]
-        return [rows.to(device) for rows in fetch(self.client, queries)]
-
-
-class _Layer(_Remote):
+class _Layer(Remote):
     """A module over one table."""
 
     # For layers that were pickled without them.
@@ -112,7 +66,7 @@ class _Layer(_Remote):
         on_missing: OnMissing | None = None,
         default_id: Id | None = None,
     ) -> None:
-        info = _find_tables(client, [table])[0]
+        info = find_tables(client, [table])[0]
         if on_missing == "skip" and not isinstance(self, EmbeddingBag):
             raise InvalidArgumentError(
                 f'table "{table}": an Embedding returns a row for each id, so it cannot skip one; '
@@ -252,7 +206,7 @@ class KeyedTensor:
         return self.to_dict()[key]
 
 
-class EmbeddingBagCollection(_Remote):
+class EmbeddingBagCollection(Remote):
     """TorchRec's EmbeddingBagCollection over served tables: one request for all features.
 
     It returns TorchRec's KeyedTensor where TorchRec is in use, and this module's elsewhere.
@@ -280,7 +234,7 @@ class EmbeddingBagCollection(_Remote):
             for table in tables
             for feature in table.feature_names or [table.name]
         ]
-        served = _find_tables(client, [table.name for table in tables])
+        served = find_tables(client, [table.name for table in tables])
         self._row_shapes = {info.name: info.row_shape for info in served}
         for table, info in zip(tables, served, strict=True):
             # Only TorchRec's configuration states a width.
@@ -349,6 +303,8 @@ def swap_embeddings(
 ) -> dict[str, str]:
     """Replaces a model's embedding layers with remote ones: all of them, or on an error none.
 
+    A managed-collision collection of TorchRec is replaced whole, with its id maps.
+
     Args:
         model: Changed in place.
         client: Serves the tables, by default under the names that rowcall.publish() gave them.
@@ -360,11 +316,20 @@ def swap_embeddings(
     Returns:
         The table of each layer that was replaced, by path.
     """
+    if layers is None and is_sharded_by_torchrec(model):
+        raise InvalidArgumentError(
+            "the model is sharded; build it again without DistributedModelParallel, with its "
+            "tables on the meta device, and swap that"
+        )
     found = embedding_layers(model)
+    collections = _torch_collision.find_collections(found)
     if layers is None:
         layers = [path for path, layer in found.items() if _is_plain(layer.module)]
-    tables = {}
+    tables: dict[str, str] = {}
     for path in [layers] if isinstance(layers, str) else layers:
+        if path in collections and not isinstance(layers, Mapping):
+            tables |= {layer: _default_table(layer, found) for layer in collections[path]}
+            continue
         if path not in found:
             raise InvalidArgumentError(
                 f'"{path}" is not an embedding layer; the model has: {", ".join(found) or "none"}'
@@ -375,14 +340,22 @@ def swap_embeddings(
             "the model contains no embedding layer to replace; for a bare layer, construct "
             "rowcall.torch.Embedding or EmbeddingBag"
         )
-    missing = _missing_by_table(tables.values(), on_missing, default_id)
-    remote = {
-        path: _remote_for(path, found[path].module, client, table, missing[table])
-        for path, table in tables.items()
-    }
+    remote: dict[str, torch.nn.Module] = {}
+    plain = dict(tables)
+    for path, members in collections.items():
+        own = {member: tables.get(member) for member in members}
+        if module := _torch_collision.remote_for(model.get_submodule(path), client, own):
+            remote[path] = module
+            plain = {layer: table for layer, table in plain.items() if layer not in own}
+    missing = _missing_by_table(plain.values(), on_missing, default_id)
+    for path, table in plain.items():
+        remote[path] = _remote_for(path, found[path].module, client, table, missing[table])
     for path, module in remote.items():
-        parent, _, name = path.rpartition(".")
-        setattr(model.get_submodule(parent), name, module)
+        if path:
+            parent, _, name = path.rpartition(".")
+            setattr(model.get_submodule(parent), name, module)
+        else:  # The model is itself a managed-collision collection, and has no parent to change.
+            model.__class__, model.__dict__ = type(module), module.__dict__
     return tables
 
 
@@ -425,20 +398,6 @@ def _remote_for(
     return remote.train(layer.training)
 
 
-def _find_tables(client: Client, names: list[str]) -> list[TableInfo]:
-    if not isinstance(client, Client):
-        raise TypeError(f"client must be a rowcall.Client, not {type(client).__name__}")
-    cluster = client.describe()
-    tables = [cluster.table(name, client.model) for name in names]
-    for table in tables:
-        if len(table.row_shape) != 1:
-            raise InvalidArgumentError(
-                f'table "{table.name}" has rows of shape {table.row_shape}, and a layer needs '
-                "vectors; read it with client.lookup()"
-            )
-    return tables
-
-
 def _missing_by_table(
     tables: Collection[str],
     on_missing: OnMissing | Mapping[str, OnMissing] | None,
@@ -468,13 +427,3 @@ def _check_missing(
         combiner: Combiner | None = "sum" if on_missing == "skip" else None
         query = Query(table, [], combiner=combiner, on_missing=on_missing, default_id=default_id)
         client.lookup_many({0: query})
-
-
-def _fetch(client: Client, queries: Mapping[int, Query]) -> list[torch.Tensor]:
-    return [_to_torch(array) for array in client.lookup_many(queries)._arrays.values()]
-
-
-def _to_torch(array: _dtypes.Array) -> torch.Tensor:
-    if array.dtype == _dtypes.BFLOAT16:
-        return torch.from_numpy(array.view("<i2")).view(torch.bfloat16)
-    return torch.from_numpy(array)

@@ -1,5 +1,6 @@
 """PyTorch modules, state dicts and the files that torch.save() writes."""
 
+import functools
 import re
 import sys
 import zipfile
@@ -7,19 +8,11 @@ from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._errors import require
-from .catalog import (
-    Catalog,
-    Entry,
-    Found,
-    named_like_embedding,
-    reading,
-    table_name,
-    warn_of_unsafe_reader,
-)
-
-# Where training checkpoints keep the model, beside the optimiser.
-_MODEL_KEYS = "state_dict", "model_state_dict", "model"
+from .._errors import InvalidArgumentError, require
+from .._sharded import is_sharded
+from . import pt_refusal, state_dict
+from .catalog import Catalog, Entry, Found, warn_of_unsafe_reader
+from .state_dict import identity, name_of_table
 
 
 class Layer(NamedTuple):
@@ -36,39 +29,57 @@ def embedding_layers(model: Any) -> dict[str, Layer]:
     for path, layer in model.named_modules(remove_duplicate=False):
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
             weight = layer.weight
-            owner, _ = first_user.setdefault(_identity(weight), (path, weight))
-            layers[path] = Layer(layer, _table_name(owner), owner)
+            owner, _ = first_user.setdefault(identity(weight), (path, weight))
+            layers[path] = Layer(layer, name_of_table(owner), owner)
     return layers
 
 
-def from_module(model: Any) -> Catalog:
-    catalog = Catalog(f"the {type(model).__name__}")
-    for path, layer in embedding_layers(model).items():
-        catalog.entries[path] = _entry(layer.table, layer.module.weight, layer.owner == path)
+def from_module(model: Any, *, live: bool = False) -> Catalog:
+    """With `live`, or if the model is sharded, each table is a LiveTable."""
+    live = live or is_sharded(model)
+    if hasattr(model, "_dmp_wrapped_module"):
+        model = model.module  # So that paths are those of the unsharded model.
+    layers = embedding_layers(model)
+    tensors = {_join(path, "weight"): layer.module.weight for path, layer in layers.items()}
+    # By the path of each layer: its table, its tensor, and whether it is taken unasked.
+    found = {p: (at.table, _join(p, "weight"), at.owner == p) for p, at in layers.items()}
+    quantized = {}
+    for path, module in model.named_modules():
+        for key, tensor in _own_state(module).items():
+            tensors.setdefault(name := _join(path, key), tensor)
+            if match := re.fullmatch(r"(.*?)\.?weight", name):
+                found.setdefault(match[1], (name_of_table(name), name, True))
+            elif match := re.fullmatch(r"(.*?)\.?_packed_params\._packed_weight", name):
+                quantized[match[1]] = name
+    catalog = Catalog(f"the {type(model).__name__}", doubtful=list(quantized) if found else [])
+    found |= {path: (name_of_table(path), name, not found) for path, name in quantized.items()}
+    reader = state_dict.Tensors(catalog.source, tensors, {}, live)
+
+    def read(path: str, name: str) -> Found:
+        if path in layers:
+            _check_not_flattened(path, tensors[name])
+        result = reader.read(name)._replace(values=f'layer "{path}"' if path else "its weight")
+        id_map = state_dict.find_id_map(path)
+        if id_map and getattr(_submodule(model, id_map), "_input_hash_func", None):
+            warning = (
+                f'the map of "{path}" holds ids as its input_hash_func returns them; '
+                "swap_embeddings() applies that function, and any other caller has to"
+            )
+            return result._replace(warnings=(*result.warnings, warning))
+        return result
+
+    for path, (table, name, taken) in found.items():
+        shape = tuple(tensors[name].shape)
+        catalog.entries[path] = Entry(table, shape, functools.partial(read, path, name), taken)
     return catalog
 
 
 def from_state_dict(state: Mapping[Any, Any], source: str) -> Catalog:
-    """A state dict does not say what kind of layer a tensor is from, so its names have to."""
-    state = next((state[key] for key in _MODEL_KEYS if isinstance(state.get(key), Mapping)), state)
-    tensors = dict(_flatten(state))
-    matrices = [
-        name
-        for name, tensor in tensors.items()
-        if tensor.ndim == 2
-        and "float" in str(tensor.dtype)
-        and not (name.endswith("weight") and name.removesuffix("weight") + "bias" in tensors)
-    ]
-    weights = [name for name in matrices if name.rpartition(".")[2] == "weight"]
-    first_user: dict[Hashable, str] = {}
-    for name in list(filter(named_like_embedding, matrices)) or weights:
-        first_user.setdefault(_identity(tensors[name]), name)
-    chosen = set(first_user.values())
-    return Catalog(
-        source,
-        {name: _entry(_table_name(name), t, name in chosen) for name, t in tensors.items()},
-        doubtful=[name for name in weights if _identity(tensors[name]) not in first_user],
-    )
+    model = next((f"{k}." for k in state_dict.MODEL_KEYS if isinstance(state.get(k), Mapping)), "")
+    flat = dict(_flatten(state))
+    tensors = {name: value for name, value in flat.items() if hasattr(value, "shape")}
+    lists = {name: len(value) for name, value in flat.items() if name not in tensors}
+    return state_dict.from_tensors(source, tensors, lists, model=model)
 
 
 def from_file(path: Path) -> Catalog:
@@ -80,47 +91,75 @@ def from_file(path: Path) -> Catalog:
         )
     if torch.__version__ < "2.10":  # CVE-2026-24747
         warn_of_unsafe_reader(path, "torch", torch.__version__)
-    with reading(
-        f"{path} is damaged, or holds more than tensors and could be loaded only by running its "
-        "code; save it with torch.save(model.state_dict(), ...)",
-        quote=False,  # PyTorch's advice is to turn weights_only off.
-    ):
+    try:
         loaded = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:  # PyTorch's own advice is to turn weights_only off.
+        raise InvalidArgumentError(pt_refusal.explain(path, error)) from error
     state = loaded if isinstance(loaded, Mapping) else {path.stem: loaded}
+    if is_sharded(dict(_flatten(state))):
+        raise InvalidArgumentError(f"{path} {pt_refusal.ONE_RANKS_SHARE}")
     return from_state_dict(state, str(path))
 
 
 def _flatten(state: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The tensors, and the lists that could be ids."""
     for key, value in state.items():
-        if isinstance(value, list | tuple):
-            value = dict(enumerate(value))
-        if isinstance(value, Mapping):
+        if state_dict.is_list_of_ids(value):
+            yield f"{prefix}{key}", value
+        elif isinstance(value, list | tuple):
+            yield from _flatten(dict(enumerate(value)), f"{prefix}{key}.")
+        elif isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}.")
         elif getattr(value, "ndim", 0):
             yield f"{prefix}{key}", value
 
 
-def _identity(tensor: Any) -> Hashable:
-    """Equal only for tied tensors: one object, or the same view of the same memory."""
-    torch = sys.modules.get("torch")
-    # An address says nothing about a tensor that has no memory: one that is empty, freed or on
-    # the meta device, or a subclass that wraps others, as DTensor and FakeTensor do.
-    if (
-        torch is not None
-        and type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        and tensor.layout == torch.strided
-        and tensor.numel()
-        and tensor.untyped_storage().data_ptr()
+def _own_state(module: Any) -> dict[str, Any]:
+    """The tables of a module that are not plain embedding layers, and what could be their ids."""
+    torch = sys.modules["torch"]
+    if hasattr(module, "_packed_params") and hasattr(module, "num_embeddings"):
+        return {"_packed_params._packed_weight": module.weight()}
+    kinds = [kind for kind in type(module).__mro__ if kind.__module__.startswith("torchrec.")]
+    children = dict(module.named_children())
+    if kinds and "_managed_collision_modules" in children:
+        # A live map is divided as its tensors are, whatever segments it once loaded.
+        state = module.state_dict()
+        return {k: v[:0] if k.endswith("._output_segments_tensor") else v for k, v in state.items()}
+    # Sharded and fused collections show their tables whole only in a state dict.
+    if kinds and (
+        any(
+            isinstance(children.get(n), torch.nn.ModuleDict)
+            for n in ("embedding_bags", "embeddings")
+        )
+        or any(kind.__name__ == "ShardedEmbeddingBag" for kind in kinds)
     ):
-        return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-    return id(tensor)
+        pattern = r"((embedding_bags|embeddings)\.[^.]+\.)?weight(_id)?"
+        return {k: v for k, v in module.state_dict().items() if re.fullmatch(pattern, k)}
+    return {
+        name: buffer
+        for name, buffer in module._buffers.items()
+        if name not in module._non_persistent_buffers_set
+        and not name.endswith("weight")
+        and buffer is not None
+        and buffer.ndim
+    }
 
 
-def _table_name(path: str) -> str:
-    # DistributedDataParallel and torch.compile add prefixes, and TorchRec names its own tables.
-    path = re.sub(r"^(module\.|_orig_mod\.)+|^(.*\.)?embedding_bags\.|(^|\.)weight$", "", path)
-    return table_name(path) or "embedding"
+def _check_not_flattened(path: str, weight: Any) -> None:
+    torch = sys.modules["torch"]
+    plain = type(weight) in (torch.Tensor, torch.nn.Parameter) and not weight.is_meta
+    if weight.ndim != 2 or (plain and weight.numel() and not state_dict.has_memory(weight)):
+        raise InvalidArgumentError(
+            f'layer "{path}" does not hold its whole weight, as under FullyShardedDataParallel; '
+            "publish the model's state dict"
+        )
 
 
-def _entry(table: str, tensor: Any, embedding: bool) -> Entry:
-    return Entry(table, tuple(tensor.shape), lambda: Found(tensor, table), embedding)
+def _submodule(model: Any, path: str) -> Any:
+    return dict(model.named_modules(remove_duplicate=False)).get(path)
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
