@@ -47,7 +47,7 @@ def from_module(model: Any, *, live: bool = False) -> Catalog:
     for path, module in model.named_modules():
         for key, tensor in _own_state(module).items():
             tensors.setdefault(name := _join(path, key), tensor)
-            if match := re.fullmatch(r"(.*?)\.?weight", name):
+            if match := re.fullmatch(r"(.*?)\.?\bweight", name):
                 found.setdefault(match[1], (name_of_table(name), name, True))
             elif match := re.fullmatch(r"(.*?)\.?_packed_params\._packed_weight", name):
                 quantized[match[1]] = name
