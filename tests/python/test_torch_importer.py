@@ -1,6 +1,8 @@
 """Reading tables from PyTorch's tensors, models and checkpoints."""
 
+import argparse
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -84,3 +86,93 @@ def test_a_release_with_a_known_flaw_is_warned_of(tmp_path, monkeypatch, recwarn
     assert list(rowcall.read_tables(tmp_path / "model.pt")) == ["emb"]
     found = [w.filename for w in recwarn if "pip install --upgrade torch" in str(w.message)]
     assert found == [__file__] * warned
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        torch.arange(20) * 7,
+        torch.arange(20, dtype=torch.int32).flip(0)[:, None],
+        list(range(100, 120)),
+        [f"word{n}" for n in range(19)],
+        {f"word{n}": n for n in range(20)},
+    ],
+    ids=["tensor", "column", "list", "words without padding", "vocabulary"],
+)
+def test_ids_beside_the_rows_are_warned_of(tmp_path, ids):
+    for state in {"embeddings": WEIGHT}, {"state_dict": {"embeddings": WEIGHT}}:
+        torch.save(state | {"labels": ids}, tmp_path / "a.pt")
+        with pytest.warns(UserWarning, match=r'left out "labels", which could be the ids.*Keyed'):
+            assert torch.equal(rowcall.read_tables(tmp_path / "a.pt")["embeddings"], WEIGHT)
+
+
+def test_a_buffer_is_warned_of_unless_it_cannot_be_ids(recwarn, caplog):
+    model = nn.Sequential(nn.Embedding(20, 4))
+    model.register_buffer("positions", torch.arange(20))
+    model.register_buffer("scales", torch.rand(20))
+    model.register_buffer("few", torch.tensor([5, 6]))
+    rowcall.read_tables(model)
+    rowcall.read_tables(model.state_dict())
+    assert not recwarn.list
+    assert 'values from layer "0", keys from the row numbers' in caplog.text
+    assert 'values from tensor "0.weight", keys from the row numbers' in caplog.text
+    model.register_buffer("item_ids", torch.arange(20) + 1)
+    with pytest.warns(UserWarning, match='left out "item_ids"'):
+        rowcall.read_tables(model)
+
+
+def test_a_checkpoints_only_tensor_is_taken_whatever_its_name():
+    state = {"model": {"factors": WEIGHT}, "optimizer": {"state": {0: {"sum": WEIGHT}}}}
+    assert list(rowcall.read_tables(state)) == ["factors"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*(TypedStorage|quantize_per)")
+def test_a_quantised_table_is_named(tmp_path):
+    quantization = torch.ao.quantization
+    model = nn.ModuleDict({"films": nn.Embedding(20, 4), "out": nn.Linear(4, 1)})
+    config = {nn.Embedding: quantization.float_qparams_weight_only_qconfig}
+    model = quantization.quantize_dynamic(model, config)
+    torch.save(model.state_dict(), tmp_path / "q.pt")
+    for source in model, tmp_path / "q.pt":
+        with pytest.raises(ValueError, match=r'"films\._packed_params.* is quantised.*dtype="q8"'):
+            rowcall.read_tables(source)
+    model["user_emb"] = nn.Embedding(3, 2)
+    for source in model, model.state_dict():
+        with pytest.warns(UserWarning, match="left out films"):
+            assert list(rowcall.read_tables(source)) == ["user_emb"]
+
+
+def test_a_weight_that_fsdp_has_flattened_is_refused():
+    model = nn.Sequential(nn.Embedding(20, 4))
+    model[0].weight = nn.Parameter(WEIGHT.flatten()[:40])
+    with pytest.raises(ValueError, match='layer "0" does not hold its whole weight'):
+        rowcall.read_tables(model)
+
+
+LEGACY = {"_use_new_zipfile_serialization": False}
+SOUND_FILES = {
+    r"holds argparse\.Namespace": lambda p: torch.save({"c": argparse.Namespace()}, p),
+    r"argparse\.Namespace": lambda p: torch.save({"c": argparse.Namespace()}, p, **LEGACY),
+    r"torch\.nn\.modules\.sparse\.Embedding": lambda p: torch.save(nn.Embedding(3, 2), p),
+    r"numpy\..*_reconstruct": lambda p: torch.save({"emb": np.ones(3)}, p),
+    "pickle_protocol other than 2": lambda p: torch.save(WEIGHT, p, pickle_protocol=4),
+    "pickle_protocol": lambda p: torch.save(WEIGHT, p, pickle_protocol=4, **LEGACY),
+    "TorchScript": lambda p: torch.jit.save(torch.jit.script(nn.Embedding(3, 2)), p),
+    "pickle that torch.save": lambda p: p.write_bytes(pickle.dumps({"emb": [[1.0]]})),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("text", SOUND_FILES)
+def test_a_sound_file_is_not_called_damaged(tmp_path_factory, text):
+    SOUND_FILES[text](path := tmp_path_factory.mktemp("sound") / "a.pt")
+    with pytest.raises(ValueError, match=text) as refusal:
+        rowcall.read_tables(path)
+    assert "damaged" not in str(refusal.value)
+
+
+def test_a_file_that_is_cut_short_is_called_damaged(tmp_path):
+    torch.save({"emb": WEIGHT}, path := tmp_path / "a.pt", **LEGACY)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ValueError, match="is damaged or cut short"):
+        rowcall.read_tables(path)
