@@ -113,7 +113,7 @@ def sharded_ranker(dtensors=False):
     model = Ranker("meta")
     fused = [*model.sequence.parameters(), *model.managed.parameters()]
     fused += [model.bags.embedding_bags[name].weight for name in BAGS[:-1]]
-    _apply_optimizer_in_backward(torch.optim.Adagrad, fused, {"lr": 0.1})
+    fuse(fused)
     sharders = {
         "bags": EmbeddingBagCollectionSharder(),
         "sequence": EmbeddingCollectionSharder(),
@@ -130,6 +130,10 @@ def sharded_ranker(dtensors=False):
         "managed": {"films": sharding_plan.row_wise()},
     }
     return shard(model, ways, sharders, dtensors)
+
+
+def fuse(parameters):
+    _apply_optimizer_in_backward(torch.optim.Adagrad, list(parameters), {"lr": 0.1})
 
 
 def shard(model, ways, sharders, dtensors=False):
