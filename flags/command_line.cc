@@ -4,8 +4,10 @@
 #include <cstdlib>
 #include <fstream>
 #include <map>
+#include <sstream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "flags/program.h"
@@ -96,8 +98,14 @@ void CommandLine::TakeEnvironment() {
 absl::Status CommandLine::TakeConfigFile(const std::string& path) {
   std::ifstream file(path);
   std::map<std::string, std::vector<std::string>> texts;
+  std::string all;
+  for (std::string line; std::getline(file, line);) all += line + '\n';
+  if (!file.eof()) return ErrnoError("--config " + Quote(path));
+
+  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &all);
+  std::istringstream lines(all);
   std::string line;
-  for (int number = 1; std::getline(file, line); ++number) {
+  for (int number = 1; std::getline(lines, line); ++number) {
     std::string_view text = line;
     if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
     text = Trim(text);
@@ -119,7 +127,6 @@ absl::Status CommandLine::TakeConfigFile(const std::string& path) {
                                  ? "true"
                                  : Unquoted(Trim(text.substr(equals + 1))));
   }
-  if (!file.eof()) return ErrnoError("--config " + Quote(path));
 
   for (Flag& flag : flags_) {
     if (!flag.texts_.empty() || !texts.contains(flag.name_)) continue;

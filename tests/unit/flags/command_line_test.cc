@@ -125,6 +125,14 @@ TEST_F(CommandLineTest, TypedFlagsOutrankTheEnvironmentAndThatTheFile) {
   EXPECT_THAT(tables_.keys, ElementsAre("a=my keys,1.txt", "b=c"));
 }
 
+TEST_F(CommandLineTest, AConfigFileMayEndItsLinesInCr) {
+  const std::string path = WriteConfig("# note\rthe-count = 5\rjson\n");
+  EXPECT_THAT(Parse({"--config", path}), IsOk());
+  std::remove(path.c_str());
+  EXPECT_EQ(count_, 5);
+  EXPECT_TRUE(json_);
+}
+
 TEST_F(CommandLineTest, ABadConfigFileIsRefused) {
   const std::string path = WriteConfig("json\nnmae = x\n");
   EXPECT_THAT(UsageErrorOf({"--config", path}), HasSubstr("line 2"));
