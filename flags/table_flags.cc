@@ -5,6 +5,7 @@
 
 #include "core/base/text.h"
 #include "core/engine/location.h"
+#include "core/formats/folder.h"
 #include "flags/program.h"
 #include "flags/shared_flags.h"
 
@@ -35,7 +36,7 @@ constexpr std::array<PerTableFlag, 7> kPerTableFlags = {{
      "in parts",
      [](Given& given) { return Text(&given.parts); }},
     {"--keys", &TableFlags::keys, "FILE[:TENSOR]",
-     "The table's keys, one for each row: an integer array or lines of text",
+     "The table's keys, one for each row: an array, lines of text or an id map",
      [](Given& given) { return Text(&given.keys); }},
     {"--packed", &TableFlags::packed, "q8|q4",
      "The table holds rows that PyTorch has quantised",
@@ -92,10 +93,24 @@ absl::Status Apply(const PerTableFlag& flag, const TableFlags& flags,
   return absl::OkStatus();
 }
 
+// If only the Python package reads the file, the error has the command that
+// writes its keys out.
+absl::StatusOr<Location> FindKeys(std::string_view location) {
+  ASSIGN_OR_RETURN(Location found, ParseKeysLocation(location));
+  const std::optional<ForeignFormat> format = ForeignFormatAt(found.path);
+  if (!format || format->kind != ForeignFormat::Kind::kColumns) return found;
+  return InvalidArgument(
+      "{0}: it {1} {2}; write its keys as text with `python -m rowcall convert "
+      "{0} OUT.txt{3}`, and give that file",
+      Quote(found.path), IsFolder(found.path) ? "holds parts, each" : "is",
+      format->name,
+      found.tensor.empty() ? "" : " --key-column " + Quote(found.tensor));
+}
+
 absl::StatusOr<TableSource> FindFiles(Given given) {
   ASSIGN_OR_RETURN(given.source.parts, ParseParts(given.parts));
   if (given.keys) {
-    ASSIGN_OR_RETURN(given.source.keys, ParseKeysLocation(*given.keys));
+    ASSIGN_OR_RETURN(given.source.keys, FindKeys(*given.keys));
   }
   return given.source;
 }
@@ -145,6 +160,7 @@ absl::StatusOr<std::map<std::string, TableData>> ReadTables(
   TableSources sources;
   for (auto& [name, given] : tables) {
     given.source.parts_strategy = flags.parts_strategy;
+    given.source.verbose = true;
     ASSIGN_OR_RETURN(sources[name],
                      Annotated(FindFiles(given), "table " + Quote(name)));
   }
@@ -153,7 +169,7 @@ absl::StatusOr<std::map<std::string, TableData>> ReadTables(
 
 absl::StatusOr<Keys> ReadKeys(std::string_view location,
                               const ReadOptions& options) {
-  ASSIGN_OR_RETURN(const Location parsed, ParseKeysLocation(location));
+  ASSIGN_OR_RETURN(const Location parsed, FindKeys(location));
   return rowcall::ReadKeys(parsed, options);
 }
 

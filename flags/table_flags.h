@@ -40,7 +40,7 @@ void AddSourceFlags(CommandLine& line, TableFlags* tables,
 absl::Status CheckSource(const TableFlags& tables,
                          const std::string& repository);
 
-// Parses the flags into TableSources, and reads those.
+// Parses the flags into TableSources, and reads those. Logs a line for each.
 absl::StatusOr<std::map<std::string, TableData>> ReadTables(
     const TableFlags& flags);
 

@@ -17,7 +17,7 @@ inline constexpr Wording kWording = {
 
     .parts_strategy =
         "; say how its rows were split with --parts-strategy mod or div",
-    .give_keys = " (--keys)",
+    .give_keys = " (--keys {table}=FILE:TENSOR)",
     .leave_out_keys = "; leave out --keys",
 
     .skip_titles =
@@ -37,7 +37,8 @@ inline constexpr Wording kWording = {
     .trim_keys = "pass --key-type {table}=integer to drop the spaces",
     .keep_strings = ", or pass --key-type {table}=string",
     .keep_mangled_keys =
-        ", or pass --key-type {table}=string to keep them as they are",
+        "; --key-type {table}=integer reads 12.0 as 12, and --key-type "
+        "{table}=string keeps the keys as they are",
 
     .without_delta = ", without --delta",
     .give_delta_keys = "; give their ids with --keys {table}=FILE",

@@ -1,9 +1,7 @@
 #include "core/formats/array.h"
 
-#include <algorithm>
 #include <cstring>
 #include <utility>
-#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "core/base/status.h"
@@ -15,26 +13,6 @@
 
 namespace rowcall {
 namespace {
-
-std::string List(const std::map<std::string, std::string>& tensors) {
-  constexpr size_t kMostListed = 20;
-  std::vector<std::pair<std::string, std::string>> listed(tensors.begin(),
-                                                          tensors.end());
-  // A model has hundreds of tensors, and its embeddings must make the cut.
-  std::ranges::stable_partition(listed, [](const auto& tensor) {
-    return absl::AsciiStrToLower(tensor.first).find("emb") != std::string::npos;
-  });
-  listed.resize(std::min(listed.size(), kMostListed));
-  std::string text;
-  for (const auto& [name, note] : listed) {
-    text += (text.empty() ? "" : ", ") + Quote(name);
-    if (!note.empty()) text += " " + note;
-  }
-  if (listed.size() < tensors.size()) {
-    text += fmt::format(" and {} more", tensors.size() - listed.size());
-  }
-  return text;
-}
 
 absl::StatusOr<Keys> WidenIntegers(const Tensor& list, bool is_unsigned) {
   const size_t size = SizeOf(list.dtype());
@@ -101,21 +79,6 @@ absl::StatusOr<Keys> DecodeStrings(const Tensor& list, bool unicode,
 
 }  // namespace
 
-absl::StatusOr<std::string> ChooseTensor(
-    const std::map<std::string, std::string>& tensors,
-    const ReadOptions& options) {
-  if (tensors.empty()) return InvalidArgument("it holds no tensors");
-  if (!options.tensor.empty()) {
-    if (tensors.contains(options.tensor)) return options.tensor;
-    return NotFound("it has no tensor {}; it has {}", Quote(options.tensor),
-                    List(tensors));
-  }
-  if (tensors.size() == 1) return tensors.begin()->first;
-  if (tensors.contains(options.table)) return options.table;
-  return InvalidArgument("it has {} tensors; choose one as FILE:TENSOR from {}",
-                         tensors.size(), List(tensors));
-}
-
 absl::StatusOr<Keys> KeysFromArray(const Array& array,
                                    std::optional<KeyType> type) {
   const bool unicode = array.kind == Array::Kind::kUnicode;
@@ -146,6 +109,17 @@ absl::Status NeedsConversion(std::string_view kind, std::string_view path) {
       "it is {}; convert it with `python -m rowcall convert {} "
       "OUT.safetensors`",
       kind, Quote(path));
+}
+
+std::string DescribeKey(const Keys& keys, int64_t i) {
+  return keys.type == KeyType::kString ? Quote(keys.StringAt(i))
+                                       : std::to_string(keys.IntegerAt(i));
+}
+
+bool HasExtension(std::string_view path, std::string_view extension) {
+  std::string lower = absl::AsciiStrToLower(std::string(path));
+  if (lower.ends_with(".gz")) lower.resize(lower.size() - 3);
+  return lower.ends_with(extension);
 }
 
 void Evictor::Passed(const void* position) {

@@ -4,7 +4,6 @@
 #define ROWCALL_CORE_FORMATS_ARRAY_H_
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -40,6 +39,8 @@ struct ReadOptions {
   // The file lists keys to delete. No number of rows would show up a wrong
   // guess at its header or its column, so none is made.
   bool deleting = false;
+
+  bool verbose = false;  // Log the progress through a large file.
 };
 
 // The contents of one file, before they are joined into a table or made keys.
@@ -59,14 +60,19 @@ struct Array {
   Quantization quantization = Quantization::kNone;
   Keys keys;
   bool first_key_wins = false;
+
+  // Where in the file they are, for the log: `column "id"`. Empty if the file
+  // holds nothing else.
+  std::string values_from;
+  std::string keys_from;
 };
 
-// The tensor that `options` names; failing that, the file's only one, or the
-// one named as the table is. The error lists `tensors`, which maps each name to
-// a note on it, such as its shape.
-absl::StatusOr<std::string> ChooseTensor(
-    const std::map<std::string, std::string>& tensors,
-    const ReadOptions& options);
+// The contents of a file of keys, in row order.
+struct KeyFile {
+  Keys keys;
+  std::string from;   // As in Array.
+  std::string order;  // For the log, what row numbers were followed, if any.
+};
 
 // The keys in a list, or a single column, of integers or strings.
 absl::StatusOr<Keys> KeysFromArray(const Array& array,
@@ -74,6 +80,12 @@ absl::StatusOr<Keys> KeysFromArray(const Array& array,
 
 // The error for a kind of file that only the Python package reads.
 absl::Status NeedsConversion(std::string_view kind, std::string_view path);
+
+// Key `i`, for a message.
+std::string DescribeKey(const Keys& keys, int64_t i);
+
+// Whether `path` ends in `extension`, in any case and perhaps before ".gz".
+bool HasExtension(std::string_view path, std::string_view extension);
 
 // The bytes of a contiguous tensor.
 inline std::string_view AsText(const Tensor& tensor) {

@@ -8,11 +8,12 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/base/status.h"
-#include "core/formats/array.h"
+#include "core/formats/read_progress.h"
 #include "core/formats/spill.h"
 
 namespace rowcall {
-absl::StatusOr<Tensor> Gunzip(const Tensor& file) {
+
+absl::StatusOr<Tensor> Gunzip(const Tensor& file, const ReadOptions& options) {
   std::string_view rest = AsText(file);
   if (!rest.starts_with("\x1f\x8b")) return file;
 
@@ -25,6 +26,7 @@ absl::StatusOr<Tensor> Gunzip(const Tensor& file) {
 
   Spill contents;
   Evictor evictor(file);
+  ReadProgress progress(options, "unpacking", file.size());
   std::string chunk(size_t{1} << 16, '\0');
   while (true) {
     const size_t offered = std::min(rest.size(), chunk.size());
@@ -42,6 +44,7 @@ absl::StatusOr<Tensor> Gunzip(const Tensor& file) {
         contents.Append({chunk.data(), chunk.size() - stream.avail_out}));
     rest.remove_prefix(offered - stream.avail_in);
     evictor.Passed(rest.data());
+    progress.Reached(file.size() - std::ssize(rest));
     if (result != Z_STREAM_END) continue;
     // Zeros may pad the end, and another member may follow, as from bgzip.
     if (rest.find_first_not_of('\0') == std::string_view::npos) break;

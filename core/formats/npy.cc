@@ -212,6 +212,14 @@ absl::StatusOr<Array> ReadNpy(const Tensor& file) {
   return Array{.values = std::move(values), .kind = type.kind};
 }
 
+Listed PeekNpy(std::string_view start) {
+  const absl::StatusOr<Header> header =
+      ParseHeader(FindHeader(start).value_or(""));
+  if (!header.ok()) return {};
+  return {header->shape,
+          header->descr.find_first_of("iuSUO") != std::string_view::npos};
+}
+
 absl::StatusOr<std::string> MakeNpyHeader(DType dtype, const Dims& shape) {
   const std::string_view code = kTypeCodes[static_cast<size_t>(dtype)];
   if (code.empty()) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -12,7 +11,9 @@
 #include "absl/cleanup/cleanup.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/formats/listing.h"
 #include "core/formats/npy.h"
+#include "core/formats/read_progress.h"
 #include "core/formats/spill.h"
 #include "core/tensor/copy.h"
 
@@ -76,15 +77,25 @@ absl::StatusOr<Archive> Open(const Tensor& file) {
                   zip_error_strerror(&error));
 }
 
-// The names of the arrays. Other programs also save zip archives.
-absl::StatusOr<std::map<std::string, std::string>> ListArrays(
-    zip_t* archive, const ReadOptions& options) {
-  std::map<std::string, std::string> arrays;
+Listed Peek(zip_t* archive, zip_uint64_t index) {
+  zip_file_t* member = zip_fopen_index(archive, index, 0);
+  if (member == nullptr) return {};
+  std::string start(512, '\0');
+  start.resize(
+      std::max<zip_int64_t>(zip_fread(member, start.data(), start.size()), 0));
+  zip_fclose(member);
+  return PeekNpy(start);
+}
+
+// Other programs also save zip archives.
+absl::StatusOr<Listing> ListArrays(zip_t* archive, const ReadOptions& options) {
+  Listing arrays;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive, 0); ++i) {
     const char* found = zip_get_name(archive, i, 0);
     const std::string_view name = found != nullptr ? found : "";
     if (name.ends_with(kSuffix)) {
-      arrays.emplace(name.substr(0, name.size() - kSuffix.size()), "");
+      arrays.emplace(name.substr(0, name.size() - kSuffix.size()),
+                     Peek(archive, i));
     } else if (name.ends_with("data.pkl")) {
       return NeedsConversion("a PyTorch file", options.path);
     } else if (name.starts_with("model.weights.")) {
@@ -100,12 +111,18 @@ absl::StatusOr<std::map<std::string, std::string>> ListArrays(
 }
 
 absl::StatusOr<Array> Extract(const Tensor& file, zip_t* archive,
-                              const std::string& name) {
+                              const std::string& name,
+                              const ReadOptions& options) {
   constexpr int kChunksPerEviction = 128;
-  zip_file_t* member = zip_fopen(archive, (name + kSuffix.data()).c_str(), 0);
+  const std::string path = name + kSuffix.data();
+  zip_file_t* member = zip_fopen(archive, path.c_str(), 0);
   if (member == nullptr) return DataLoss("{}", zip_strerror(archive));
   const absl::Cleanup closer = [member] { zip_fclose(member); };
 
+  zip_stat_t stated = {};
+  zip_stat(archive, path.c_str(), 0, &stated);
+  ReadProgress progress(options, "unpacking",
+                        static_cast<int64_t>(stated.size));
   Spill contents;
   std::string chunk(size_t{1} << 16, '\0');
   for (int64_t chunks = 1;; ++chunks) {
@@ -114,6 +131,7 @@ absl::StatusOr<Array> Extract(const Tensor& file, zip_t* archive,
       return DataLoss("it is damaged: {}", zip_file_strerror(member));
     if (size == 0) break;
     RETURN_IF_ERROR(contents.Append({chunk.data(), static_cast<size_t>(size)}));
+    progress.Reached(contents.size());
     // libzip does not tell where in the file it is reading.
     if (chunks % kChunksPerEviction == 0) Evict(file);
   }
@@ -126,9 +144,16 @@ absl::StatusOr<Array> Extract(const Tensor& file, zip_t* archive,
 
 absl::StatusOr<Array> ReadNpz(const Tensor& file, const ReadOptions& options) {
   ASSIGN_OR_RETURN(const Archive archive, Open(file));
-  ASSIGN_OR_RETURN(const auto arrays, ListArrays(archive.get(), options));
+  ASSIGN_OR_RETURN(Listing arrays, ListArrays(archive.get(), options));
   ASSIGN_OR_RETURN(const std::string name, ChooseTensor(arrays, options));
-  return Annotated(Extract(file, archive.get(), name), "array " + Quote(name));
+  const std::string source = "array " + Quote(name);
+  ASSIGN_OR_RETURN(
+      Array array,
+      Annotated(Extract(file, archive.get(), name, options), source));
+  array.values_from = source;
+  arrays.erase(name);
+  WarnOfUnreadKeys(arrays, array, options);
+  return array;
 }
 
 }  // namespace rowcall

@@ -7,8 +7,8 @@
 
 namespace rowcall {
 
-// Extracts one array of a NumPy .npz archive, and verifies its checksum. The
-// other members are not read.
+// Extracts one array of a NumPy .npz archive, and verifies its checksum. Of
+// the other members, only the headers are read.
 absl::StatusOr<Array> ReadNpz(const Tensor& file, const ReadOptions& options);
 
 }  // namespace rowcall

@@ -8,7 +8,6 @@
 
 #include "absl/status/statusor.h"
 #include "core/formats/array.h"
-#include "core/table/table_data.h"
 #include "rowcall/tensor.h"
 
 namespace rowcall {
@@ -18,8 +17,9 @@ absl::StatusOr<Array> ReadTableFile(const Tensor& file,
                                     const ReadOptions& options);
 
 // `rows` is the number of keys that are needed, if that is known.
-absl::StatusOr<Keys> ReadKeyFile(const Tensor& file, const ReadOptions& options,
-                                 std::optional<int64_t> rows);
+absl::StatusOr<KeyFile> ReadKeyFile(const Tensor& file,
+                                    const ReadOptions& options,
+                                    std::optional<int64_t> rows);
 
 }  // namespace rowcall
 

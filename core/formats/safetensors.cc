@@ -12,6 +12,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/formats/json_limits.h"
+#include "core/formats/listing.h"
 #include "core/tensor/shape.h"
 #include "nlohmann/json.hpp"
 
@@ -178,6 +179,7 @@ absl::StatusOr<Array> ReadWithMetadata(const Contents& file,
   if (keys == nullptr) return array;
   ASSIGN_OR_RETURN(const Array numbers, file.View(*keys));
   ASSIGN_OR_RETURN(array.keys, KeysFromArray(numbers, std::nullopt));
+  array.keys_from = "tensor " + Quote(*keys);
   if (const std::string* text = file.FindMetadata(kKeyText, name)) {
     ASSIGN_OR_RETURN(const Array bytes, file.View(*text));
     if (array.keys.type != KeyType::kInteger || bytes.values.rank() != 1 ||
@@ -187,25 +189,39 @@ absl::StatusOr<Array> ReadWithMetadata(const Contents& file,
     }
     array.keys.type = KeyType::kString;
     array.keys.text = bytes.values;
+    array.keys_from = "tensor " + Quote(*text);
   }
   return array;
 }
 
 }  // namespace
 
+bool StartsAsSafetensors(std::string_view bytes) {
+  using std::string_view_literals::operator""sv;
+  return bytes.size() > kLengthBytes && bytes.substr(4, 5) == "\0\0\0\0{"sv;
+}
+
 absl::StatusOr<Array> ReadSafetensors(const Tensor& file,
                                       const ReadOptions& options) {
   ASSIGN_OR_RETURN(const Contents contents, ParseContents(file));
-  std::map<std::string, std::string> tables;
+  Listing tables;
   for (const auto& [name, entry] : contents.tensors) {
-    tables[name] = FormatShape(entry.shape);
+    const DType dtype =
+        entry.array.ok() ? entry.array->values.dtype() : DType::kBool;
+    tables[name] = {entry.shape, !IsFloating(dtype) && dtype != DType::kBool};
   }
   for (const auto& [field, tensor] : contents.metadata) {
     const bool keys = field.starts_with(kKeys) || field.starts_with(kKeyText);
     if (keys && tensor != options.tensor) tables.erase(tensor);
   }
   ASSIGN_OR_RETURN(const std::string name, ChooseTensor(tables, options));
-  return Annotated(ReadWithMetadata(contents, name), "tensor " + Quote(name));
+  const std::string source = "tensor " + Quote(name);
+  ASSIGN_OR_RETURN(Array array,
+                   Annotated(ReadWithMetadata(contents, name), source));
+  array.values_from = source;
+  tables.erase(name);
+  WarnOfUnreadKeys(tables, array, options);
+  return array;
 }
 
 absl::StatusOr<Array> ReadShardedSafetensors(const Tensor& index,
@@ -215,11 +231,11 @@ absl::StatusOr<Array> ReadShardedSafetensors(const Tensor& index,
   if (weight_map == json.end()) {
     return InvalidArgument(
         "it is not valid JSON with a \"weight_map\", as a safetensors index "
-        "is; no other JSON is read as a table");
+        "is");
   }
   ASSIGN_OR_RETURN(const auto files, ParseStrings(*weight_map, "weight_map"));
-  std::map<std::string, std::string> names;
-  for (const auto& [name, file] : files) names[name] = "";
+  Listing names;
+  for (const auto& [name, file] : files) names[name] = {};
   ReadOptions shard = options;
   ASSIGN_OR_RETURN(shard.tensor, ChooseTensor(names, options));
 
@@ -233,7 +249,13 @@ absl::StatusOr<Array> ReadShardedSafetensors(const Tensor& index,
   shard.path = std::filesystem::path(options.path).parent_path() / name;
   if (name.extension() == ".bin")
     return NeedsConversion("an index of PyTorch files", shard.path);
-  return ReadFile(ReadSafetensors, shard);
+  ASSIGN_OR_RETURN(Array array, ReadFile(ReadSafetensors, shard));
+  // The other files are not opened, so only their tensors' names can tell.
+  std::erase_if(names, [&](const auto& tensor) {
+    return files.at(tensor.first) == name.native();
+  });
+  WarnOfUnreadKeys(names, array, options);
+  return array;
 }
 
 SafetensorsWriter::SafetensorsWriter(ByteSink sink, int64_t remaining)

@@ -9,6 +9,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -18,6 +19,8 @@
 #include "rowcall/tensor.h"
 
 namespace rowcall {
+
+bool StartsAsSafetensors(std::string_view bytes);
 
 // Reads one tensor as a view of `file`, with the keys and packing that the
 // metadata gives it.

@@ -6,10 +6,12 @@
 #include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/formats/folder.h"
 #include "core/formats/reader.h"
 #include "core/formats/spill.h"
 #include "core/partition/partition.h"
 #include "core/tensor/mapped_file.h"
+#include "spdlog/spdlog.h"
 
 namespace rowcall {
 namespace {
@@ -18,6 +20,29 @@ ReadOptions At(const Location& location, ReadOptions options) {
   options.path = location.path;
   options.tensor = location.tensor;
   return options;
+}
+
+absl::StatusOr<Array> ReadPart(const ReadOptions& options) {
+  return IsFolder(options.path) ? ReadFolder(options)
+                                : ReadFile(ReadTableFile, options);
+}
+
+// `column "id" of "items.csv"`.
+std::string Within(const std::string& piece, const Location& file) {
+  return (piece.empty() ? "" : piece + " of ") + Quote(file.path);
+}
+
+void LogImport(const TableInfo& table, const Keys& keys,
+               const std::string& values_from, const std::string& keys_from) {
+  std::string ids = "no keys, so the ids count the rows from 0";
+  if (keys.type != KeyType::kDense) {
+    ids = fmt::format("{} keys from {}",
+                      keys.type == KeyType::kString ? "string" : "integer",
+                      keys_from);
+    if (keys.size() > 0) ids += "; the first is " + DescribeKey(keys, 0);
+  }
+  spdlog::info("table {}: {} rows of shape {} from {}; {}", Quote(table.name),
+               table.rows, FormatShape(table.row_shape), values_from, ids);
 }
 
 // The keys of parts that each have their own, in the order of the table's rows.
@@ -75,19 +100,25 @@ absl::StatusOr<TableData> ReadTable(const std::string& name,
   const std::string table = "table " + Quote(name);
   const ReadOptions options = {.table = name,
                                .text = source.text,
-                               .separate_keys = source.keys.has_value()};
+                               .separate_keys = source.keys.has_value(),
+                               .verbose = source.verbose};
   std::vector<Array> parts;
   for (const Location& part : source.parts) {
-    ASSIGN_OR_RETURN(
-        parts.emplace_back(),
-        Annotated(ReadFile(ReadTableFile, At(part, options)), table));
+    ASSIGN_OR_RETURN(parts.emplace_back(),
+                     Annotated(ReadPart(At(part, options)), table));
   }
   ASSIGN_OR_RETURN(TableData data, Annotated(Join(parts, source), table));
   ASSIGN_OR_RETURN(const TableInfo info, Inspect(name, data));
 
   absl::StatusOr<Keys> keys = parts[0].keys;
+  std::string keys_from = parts[0].keys_from;
   if (source.keys) {
-    keys = ReadKeys(*source.keys, options, info.rows);
+    ASSIGN_OR_RETURN(
+        const KeyFile file,
+        Annotated(ReadFile(ReadKeyFile, At(*source.keys, options), info.rows),
+                  table));
+    keys = file.keys;
+    keys_from = Within(file.from, *source.keys) + file.order;
   } else if (parts.size() > 1 && keys->type != KeyType::kDense) {
     for (const Array& part : parts) {
       RETURN_IF_ERROR(
@@ -102,6 +133,14 @@ absl::StatusOr<TableData> ReadTable(const std::string& name,
         Advise(&Wording::key_type));
   }
   RETURN_IF_ERROR(Inspect(name, data).status());
+  if (source.verbose) {
+    std::string values_from = Within(parts[0].values_from, source.parts[0]);
+    if (parts.size() > 1) {
+      values_from += fmt::format(" and {} more, joined by {}", parts.size() - 1,
+                                 Name(data.parts_strategy));
+    }
+    LogImport(info, data.keys, values_from, keys_from);
+  }
   return data;
 }
 
@@ -125,9 +164,12 @@ absl::Status CheckUnchanged(const std::map<std::string, TableData>& tables) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Keys> ReadKeys(const Location& location, ReadOptions options,
-                              std::optional<int64_t> rows) {
-  return ReadFile(ReadKeyFile, At(location, std::move(options)), rows);
+absl::StatusOr<Keys> ReadKeys(const Location& location, ReadOptions options) {
+  options.separate_keys = true;
+  ASSIGN_OR_RETURN(
+      const KeyFile file,
+      ReadFile(ReadKeyFile, At(location, std::move(options)), std::nullopt));
+  return file.keys;
 }
 
 }  // namespace rowcall

@@ -4,7 +4,6 @@
 #ifndef ROWCALL_CORE_FORMATS_SOURCE_H_
 #define ROWCALL_CORE_FORMATS_SOURCE_H_
 
-#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
@@ -29,6 +28,10 @@ struct TableSource {
   std::optional<Location> keys;
   std::optional<Quantization> packed;
   TextOptions text;
+
+  // Log the progress through large files, and then where the values and the
+  // keys came from. Warnings are logged in any case.
+  bool verbose = false;
 };
 
 using TableSources = std::map<std::string, TableSource>;
@@ -41,11 +44,10 @@ absl::StatusOr<std::map<std::string, TableData>> ReadTables(
 // ReadTables(). Call it once their rows have been copied.
 absl::Status CheckUnchanged(const std::map<std::string, TableData>& tables);
 
-// Keys from an array of integers or strings, or from lines of text. `rows` is
-// the number of keys that are needed, if that is known.
+// Keys from an array of integers or strings, from JSON or from lines of text,
+// where no number of rows is known to check them against.
 absl::StatusOr<Keys> ReadKeys(const Location& location,
-                              ReadOptions options = {},
-                              std::optional<int64_t> rows = std::nullopt);
+                              ReadOptions options = {});
 
 }  // namespace rowcall
 

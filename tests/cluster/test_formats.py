@@ -270,6 +270,8 @@ SWELLING_TABLES = {
     "safetensors nesting": ("values and lines", safetensors_start, b"[", b"", 30),
     "safetensors line breaks": ("values and lines", safetensors_start, b"\n", b"", 30),
     "safetensors index": ("JSON takes", b'{"weight_map":[', b"0,"),
+    "json string": ("JSON value is longer than", b'{"a":[1],"', b"k"),
+    "json line breaks": ("JSON value is longer than", b'{"a":[1', b"\n"),
     "zip directory": ("zip directory", b"PK\3\4", ZIP_ENTRY, zip_end),
     "zip64 directory": ("zip directory", b"PK\3\4", ZIP_ENTRY, zip64_end),
 }

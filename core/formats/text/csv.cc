@@ -5,18 +5,17 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/formats/spill.h"
-#include "core/formats/text/csv_columns.h"
-#include "core/formats/text/csv_sample.h"
-#include "core/formats/text/key_list.h"
+#include "core/formats/read_progress.h"
 #include "core/formats/text/lines.h"
 #include "core/formats/text/numbers.h"
+#include "spdlog/spdlog.h"
 
 namespace rowcall {
 namespace {
@@ -107,35 +106,98 @@ absl::Status CheckLineAbove(const Tensor& text, char delimiter,
       suspect, Advise(&Wording::skip_line, options.table, suspect));
 }
 
+bool RepeatsHeader(Cells cells, const CsvSample& sample) {
+  if (!sample.has_header || cells.size() < sample.columns.size()) return false;
+  for (size_t i = 0; i < sample.columns.size(); ++i) {
+    std::string_view cell = cells[i];
+    if (cell.starts_with("\xef\xbb\xbf")) cell.remove_prefix(3);
+    if (Trim(cell) != sample.columns[i].name) return false;
+  }
+  return true;
+}
+
+std::string DescribeValues(const CsvSample& sample, const CsvColumns& columns) {
+  const std::vector<size_t>& values = columns.values;
+  const std::string first = DescribeColumn(sample, values.front());
+  return values.size() == 1
+             ? first
+             : fmt::format("{} to {}", first,
+                           DescribeColumn(sample, values.back()));
+}
+
 }  // namespace
 
 absl::StatusOr<Array> ReadCsv(const Tensor& text, char delimiter,
                               const ReadOptions& options) {
-  ASSIGN_OR_RETURN(const CsvSample sample, SampleCsv(text, delimiter, options));
-  ASSIGN_OR_RETURN(const CsvColumns columns, ChooseColumns(sample, options));
-  RETURN_IF_ERROR(CheckLineAbove(text, delimiter, sample, columns, options));
-  const bool padded = columns.key > size_t{0} && IsPadded(sample);
+  ASSIGN_OR_RETURN(const CsvLayout layout,
+                   FindCsvLayout(text, delimiter, options));
+  CsvRows rows(layout, options);
+  RETURN_IF_ERROR(rows.Add(text, layout.sample.first_line - 1, options));
+  return rows.Finish(options);
+}
 
+absl::StatusOr<CsvLayout> FindCsvLayout(const Tensor& text, char delimiter,
+                                        const ReadOptions& options) {
+  CsvLayout layout = {delimiter};
+  ASSIGN_OR_RETURN(layout.sample, SampleCsv(text, delimiter, options));
+  ASSIGN_OR_RETURN(layout.columns, ChooseColumns(layout.sample, options));
+  RETURN_IF_ERROR(
+      CheckLineAbove(text, delimiter, layout.sample, layout.columns, options));
+  return layout;
+}
+
+CsvRows::CsvRows(const CsvLayout& layout, const ReadOptions& options)
+    : layout_(layout),
+      padded_(layout.columns.key > size_t{0} && IsPadded(layout.sample)),
+      keys_(options.text.key_type) {}
+
+absl::StatusOr<bool> CsvRows::IsHeader(Cells cells, int64_t line,
+                                       const ReadOptions& options) {
+  if (!RepeatsHeader(cells, layout_.sample)) return false;
+  const bool numbers =
+      std::ranges::all_of(layout_.sample.columns, [](const CsvColumn& column) {
+        return ParseNumber(column.name, '.').has_value();
+      });
+  if (numbers && !options.text.header_lines) {
+    return InvalidArgument(
+        "line {} repeats the header, but could be a row; remove it, or write "
+        "its values as 0.0 and so on",
+        line);
+  }
+  if (line > layout_.sample.first_line && !std::exchange(warned_, true)) {
+    spdlog::warn("{}: line {} repeats the header, and such lines are {}",
+                 Quote(options.path), line,
+                 numbers ? "read as rows" : "skipped");
+  }
+  return !numbers;
+}
+
+absl::Status CsvRows::Add(const Tensor& text, int64_t lines_above,
+                          const ReadOptions& options) {
+  const char delimiter = layout_.delimiter;
+  const CsvSample& sample = layout_.sample;
+  const CsvColumns& columns = layout_.columns;
   Lines lines(text);
-  lines.Skip(sample.first_line - 1);
-  KeyList keys(options.text.key_type);
-  Spill values;
+  lines.Skip(lines_above);
+  ReadProgress progress(options, "reading", text.size());
   std::vector<float> row;
-  int64_t rows = 0;
-  int64_t width = 0;
   int64_t empty_line = 0;
   for (Records records(lines, delimiter); records.Next();) {
+    progress.Reached(text.size() - std::ssize(records.text()));
     RETURN_IF_ERROR(records.CheckWidth());
     const Cells cells = records.cells();
     const auto fail = [&](const absl::Status& error) {
       const bool fits =
           sample.has_header && cells.size() == sample.columns.size();
-      return LineError(records.line(), error, rows == 0 && !fits, options);
+      return LineError(records.line(), error, rows_ == 0 && !fits, options);
     };
     if (AreEmpty(cells)) {
       empty_line = records.line();
       continue;
     }
+    ASSIGN_OR_RETURN(const bool header,
+                     IsHeader(cells, records.line(), options));
+    if (header) continue;
     if (empty_line != 0 && !columns.key) {
       return InvalidArgument(
           "line {} has only empty cells, and skipping it would change the ids "
@@ -145,29 +207,35 @@ absl::StatusOr<Array> ReadCsv(const Tensor& text, char delimiter,
     if (auto parsed = ParseRow(cells, sample, columns, row); !parsed.ok()) {
       return fail(parsed);
     }
-    if (rows == 0) width = std::ssize(row);
-    if (std::ssize(row) != width) {
+    if (rows_ == 0) width_ = std::ssize(row);
+    if (std::ssize(row) != width_) {
       return fail(
-          InvalidArgument("its vector has {} values, but line {} has {}",
-                          row.size(), sample.first_line, width));
+          InvalidArgument("its vector has {} values, but the first row has {}",
+                          row.size(), width_));
     }
     if (columns.key) {
       std::string_view key = cells[*columns.key];
-      if (padded && key.starts_with(' ')) key.remove_prefix(1);
+      if (padded_ && key.starts_with(' ')) key.remove_prefix(1);
       if (auto checked = CheckKey(key, delimiter); !checked.ok()) {
         return fail(checked);
       }
-      RETURN_IF_ERROR(keys.Add(key, records.line()));
+      RETURN_IF_ERROR(keys_.Add(key, records.line()));
     }
-    RETURN_IF_ERROR(values.AppendValues<float>(row));
-    ++rows;
+    RETURN_IF_ERROR(values_.AppendValues<float>(row));
+    ++rows_;
   }
+  return absl::OkStatus();
+}
 
-  Array array;
-  ASSIGN_OR_RETURN(array.values, values.Finish(DType::kFloat32, {rows, width}));
-  if (columns.key) {
-    RETURN_IF_ERROR(keys.CheckNotMangled(options));
-    ASSIGN_OR_RETURN(array.keys, keys.Finish());
+absl::StatusOr<Array> CsvRows::Finish(const ReadOptions& options) {
+  Array array = {.values_from =
+                     DescribeValues(layout_.sample, layout_.columns)};
+  ASSIGN_OR_RETURN(array.values,
+                   values_.Finish(DType::kFloat32, {rows_, width_}));
+  if (const std::optional<size_t> key = layout_.columns.key) {
+    RETURN_IF_ERROR(keys_.CheckNotMangled(options));
+    ASSIGN_OR_RETURN(array.keys, keys_.Finish());
+    array.keys_from = DescribeColumn(layout_.sample, *key);
   }
   return array;
 }

@@ -10,6 +10,7 @@
 #include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/formats/text/row_numbers.h"
 #include "spdlog/spdlog.h"
 
 namespace rowcall {
@@ -31,15 +32,6 @@ Indices Where(const CsvSample& sample, Predicate predicate,
 }
 
 bool AnyColumn(size_t /*i*/, const CsvColumn& /*column*/) { return true; }
-
-std::string DescribeAll(const CsvSample& sample, const Indices& columns) {
-  constexpr size_t kMostListed = 6;
-  std::string text;
-  for (size_t i = 0; i < std::min(columns.size(), kMostListed); ++i) {
-    text += (i == 0 ? "" : ", ") + DescribeColumn(sample, columns[i]);
-  }
-  return columns.size() > kMostListed ? text + " and more" : text;
-}
 
 bool Mostly(int64_t count, const CsvColumn& column) {
   return 2 * count > column.counts.filled();
@@ -71,7 +63,7 @@ absl::StatusOr<size_t> FindColumn(const CsvSample& sample,
       "it has no column {}; give the name or the number, from 1 to {}, of one "
       "of {}",
       Quote(choice), sample.columns.size(),
-      DescribeAll(sample, Where(sample, AnyColumn)));
+      DescribeColumns(sample, Where(sample, AnyColumn)));
 }
 
 // COLUMN or FIRST..LAST, from FILE:TENSOR.
@@ -129,7 +121,7 @@ absl::StatusOr<Indices> EvidentValues(const CsvSample& sample,
   if (values.size() > 1) {
     return InvalidArgument(
         "line {}: there are vectors in {}; choose one as FILE:COLUMN",
-        sample.first_line, DescribeAll(sample, values));
+        sample.first_line, DescribeColumns(sample, values));
   }
   if (values.empty()) {
     values = FindSeries(sample);
@@ -146,8 +138,8 @@ absl::StatusOr<Indices> EvidentValues(const CsvSample& sample,
   return InvalidArgument(
       "line {}: the values seem to be in {}, but there are more in {}; say "
       "which to read as FILE:COLUMN or FILE:FIRST..LAST",
-      sample.first_line, DescribeAll(sample, values),
-      DescribeAll(sample, others));
+      sample.first_line, DescribeColumns(sample, values),
+      DescribeColumns(sample, others));
 }
 
 // How likely a column is to hold the keys; 0 if it cannot.
@@ -189,6 +181,54 @@ absl::StatusOr<std::optional<size_t>> JudgeFirstColumn(
       Advise(&Wording::ids_or_values, options.table));
 }
 
+// The same doubt, where each line is one vector.
+absl::Status CheckFirstValues(const CsvSample& sample,
+                              const ReadOptions& options) {
+  std::set<std::string_view> firsts;
+  bool fractions = false;
+  for (const std::string& cell : sample.columns[0].cells) {
+    const std::vector<std::string_view> values = SplitText(cell, "[](),");
+    if (values.size() < 2 || !IsInteger(values[0]) ||
+        !firsts.insert(values[0]).second) {
+      return absl::OkStatus();
+    }
+    fractions |= !IsInteger(values[1]);
+  }
+  if (firsts.size() < 3 || !fractions) return absl::OkStatus();
+  return InvalidArgument(
+      "line {}: the whole number that starts each vector could be an id or a "
+      "value{}",
+      sample.first_line, Advise(&Wording::ids_or_values, options.table));
+}
+
+bool HasDistinctIntegers(const CsvColumn& column) {
+  return column.counts.integers > 0 &&
+         column.counts.integers == column.counts.filled() && IsDistinct(column);
+}
+
+// pandas and R write an index whether or not it means anything. If it counts up
+// from the start, another column of distinct integers may as well be the ids.
+absl::Status CheckIndex(const CsvSample& sample, size_t index,
+                        const Indices& values, const ReadOptions& options) {
+  NumberRange range;
+  for (const std::string& cell : sample.columns[index].cells) range.Add(cell);
+  if (!range.ascending() || range.lowest() > 1) return absl::OkStatus();
+  const auto has_ids = [](size_t, const CsvColumn& column) {
+    return HasDistinctIntegers(column);
+  };
+  const auto has_fractions = [](size_t, const CsvColumn& column) {
+    return column.counts.fractions() > 0;
+  };
+  const Indices rivals = Where(sample, has_ids, values);
+  if (rivals.size() < 2 ||
+      (values.empty() && Where(sample, has_fractions).empty())) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument("line {}: the keys could be in any of {}{}",
+                         sample.first_line, DescribeColumns(sample, rivals),
+                         Advise(&Wording::choose_key_column, options.table));
+}
+
 absl::StatusOr<std::optional<size_t>> GuessKey(const CsvSample& sample,
                                                const Indices& values,
                                                const ReadOptions& options) {
@@ -209,10 +249,13 @@ absl::StatusOr<std::optional<size_t>> GuessKey(const CsvSample& sample,
   // they are more likely a fault, which must not hand the keys to another.
   if (best.size() > 1 && distinct != Indices{best[0]}) {
     return InvalidArgument("line {}: the keys could be in any of {}{}",
-                           sample.first_line, DescribeAll(sample, best),
+                           sample.first_line, DescribeColumns(sample, best),
                            Advise(&Wording::choose_key_column, options.table));
   }
   const CsvColumn& column = sample.columns[best[0]];
+  if (column.role == KeyName::kIndex) {
+    RETURN_IF_ERROR(CheckIndex(sample, best[0], values, options));
+  }
   if (values.empty() && column.role == KeyName::kOther &&
       Mostly(column.counts.numbers(), column) && column.counts.texts == 0) {
     return JudgeFirstColumn(sample, options);
@@ -226,6 +269,29 @@ bool IsProse(const CsvColumn& column) {
          std::ranges::none_of(column.cells, [](const std::string& cell) {
            return std::ranges::any_of(cell, absl::ascii_isdigit);
          });
+}
+
+void WarnOfUnread(const CsvSample& sample, const CsvColumns& chosen,
+                  const ReadOptions& options) {
+  Indices ids;
+  Indices others;
+  for (const size_t i : Where(sample, AnyColumn, chosen.values)) {
+    const CsvColumn& column = sample.columns[i];
+    if (i == chosen.key || column.counts.filled() == 0) continue;
+    const bool could_be_ids =
+        column.role == KeyName::kId ||
+        (IsDistinct(column) &&
+         (Mostly(column.counts.texts, column) || IsWhole(column)));
+    (could_be_ids ? ids : others).push_back(i);
+  }
+  if (!ids.empty()) {
+    spdlog::warn("{}: ignoring {}, which could be ids", Quote(options.path),
+                 DescribeColumns(sample, ids));
+  }
+  if (!others.empty() && options.tensor.empty()) {
+    spdlog::warn("{}: ignoring {}", Quote(options.path),
+                 DescribeColumns(sample, others));
+  }
 }
 
 }  // namespace
@@ -262,14 +328,12 @@ absl::StatusOr<CsvColumns> ChooseColumns(const CsvSample& sample,
   chosen.vector_in_cell = chosen.values.size() == 1 &&
                           sample.columns[chosen.values[0]].counts.vectors() > 0;
 
-  const auto filled = [&](size_t i, const CsvColumn& column) {
-    return i != chosen.key && column.counts.filled() > 0;
-  };
-  const Indices unread = Where(sample, filled, chosen.values);
-  if (!unread.empty() && options.tensor.empty()) {
-    spdlog::warn("{}: ignoring {}", Quote(options.path),
-                 DescribeAll(sample, unread));
+  if (chosen.vector_in_cell && sample.columns.size() == 1 &&
+      !options.text.key_column && !options.separate_keys &&
+      options.tensor.empty()) {
+    RETURN_IF_ERROR(CheckFirstValues(sample, options));
   }
+  WarnOfUnread(sample, chosen, options);
   return chosen;
 }
 
@@ -283,6 +347,15 @@ absl::StatusOr<size_t> FindKeyColumn(const CsvSample& sample,
 std::string DescribeColumn(const CsvSample& sample, size_t column) {
   const std::string& name = sample.columns[column].name;
   return "column " + (name.empty() ? std::to_string(column + 1) : Quote(name));
+}
+
+std::string DescribeColumns(const CsvSample& sample, const Indices& columns) {
+  constexpr size_t kMostListed = 6;
+  std::string text;
+  for (size_t i = 0; i < std::min(columns.size(), kMostListed); ++i) {
+    text += (i == 0 ? "" : ", ") + DescribeColumn(sample, columns[i]);
+  }
+  return columns.size() > kMostListed ? text + " and more" : text;
 }
 
 }  // namespace rowcall

@@ -35,6 +35,10 @@ absl::StatusOr<size_t> FindKeyColumn(const CsvSample& sample,
 // "column 2" or, if it has a name, `column "price"`.
 std::string DescribeColumn(const CsvSample& sample, size_t column);
 
+// The same for the first few of several.
+std::string DescribeColumns(const CsvSample& sample,
+                            const std::vector<size_t>& columns);
+
 }  // namespace rowcall
 
 #endif  // ROWCALL_CORE_FORMATS_TEXT_CSV_COLUMNS_H_

@@ -1,11 +1,9 @@
 #include "core/formats/text/csv_sample.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <span>
 
-#include "absl/strings/ascii.h"
 #include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -52,39 +50,6 @@ Record Keep(const Records& records) {
   return record;
 }
 
-bool IsEnclosed(std::string_view vector) {
-  return vector.ends_with(']') || vector.ends_with('}') ||
-         (vector.ends_with(')') && !vector.starts_with('('));
-}
-
-int64_t CountValues(Lines lines, char delimiter) {
-  constexpr int kRecords = 32;
-  Records records(std::move(lines), delimiter);
-  int64_t total = 0;
-  std::vector<float> values;
-  for (int i = 0; i < kRecords && records.Next(); ++i) {
-    for (const std::string_view cell : records.cells()) {
-      CellCounts counts;
-      counts.Add(cell);
-      const bool enclosed = counts.bracketed > 0 && IsEnclosed(Trim(cell));
-      // A line that was not split at all says nothing for this delimiter.
-      if (records.cells().size() == 1 && !enclosed) break;
-      // Cutting "a 0,5 1,5" at its commas also gives a list of whole numbers.
-      const bool last = cell.data() == records.cells().back().data();
-      if (counts.bare_vectors > 0 && !last &&
-          cell.find('.') == std::string_view::npos) {
-        continue;
-      }
-      values.clear();
-      if (counts.vectors() > 0) AppendVector(cell, values).IgnoreError();
-      // Brackets are never there by chance, even around a broken vector.
-      total += counts.numbers() + std::ssize(values) +
-               (enclosed ? std::ssize(cell) : 0);
-    }
-  }
-  return total;
-}
-
 // Whether the first of `rows` is instead a header that numbers its columns, as
 // pandas' ",0,1,2" does.
 absl::StatusOr<bool> IsCountingHeader(std::span<const Record> rows,
@@ -105,7 +70,9 @@ absl::StatusOr<bool> IsCountingHeader(std::span<const Record> rows,
     ++count;
     CellCounts below;
     for (const Record& row : rows.subspan(1)) {
-      if (i < row.cells.size()) below.Add(row.cells[i]);
+      if (i < row.cells.size() && row.cells != first.cells) {
+        below.Add(row.cells[i]);
+      }
     }
     fractions_below &= below.fractions() > below.integers;
   }
@@ -159,22 +126,6 @@ std::vector<std::string> FindNames(std::span<const Record> above,
 
 }  // namespace
 
-char FindDelimiter(const Tensor& text, const ReadOptions& options) {
-  if (options.text.delimiter) return *options.text.delimiter;
-  Lines lines(text);
-  lines.Skip(options.text.header_lines.value_or(0));
-  char best = '\t';
-  int64_t most = 0;
-  // Ties go to the earlier one: "a;1,5" is a key and 1.5.
-  for (const char delimiter : {'\t', ';', ',', '|', ' '}) {
-    if (const int64_t values = CountValues(lines, delimiter); values > most) {
-      most = values;
-      best = delimiter;
-    }
-  }
-  return best;
-}
-
 absl::StatusOr<CsvSample> SampleCsv(const Tensor& text, char delimiter,
                                     const ReadOptions& options) {
   Kept kept_above;
@@ -214,6 +165,11 @@ absl::StatusOr<CsvSample> SampleCsv(const Tensor& text, char delimiter,
 
   std::vector<std::string> names = FindNames(above, rows, delimiter, options);
   CsvSample sample = {!names.empty(), rows.front().line};
+  // Files that were joined end to end each bring their header.
+  rows.erase(
+      std::remove_if(rows.begin() + 1, rows.end(),
+                     [&](const Record& row) { return row.cells == names; }),
+      rows.end());
   // Without a header, a row of the middle width stands for all, so that it is
   // the odd row that gets refused.
   std::vector<size_t> widths;
@@ -232,28 +188,6 @@ absl::StatusOr<CsvSample> SampleCsv(const Tensor& text, char delimiter,
     }
   }
   return sample;
-}
-
-KeyName ClassifyName(std::string_view name) {
-  constexpr std::array<std::string_view, 9> kNouns = {"word", "token",  "term",
-                                                      "name", "label",  "item",
-                                                      "user", "entity", "node"};
-  const std::string lower = absl::AsciiStrToLower(std::string(Trim(name)));
-  for (const std::string_view suffix : {"id", "key"}) {
-    if (!lower.ends_with(suffix)) continue;
-    // The suffix must be a word of its own, which it is not in "acid".
-    const size_t at = lower.size() - suffix.size();
-    const bool camel_case = absl::ascii_isupper(Trim(name)[at]);
-    if (at == 0 || camel_case || !absl::ascii_isalpha(lower[at - 1]) ||
-        std::ranges::count(kNouns, lower.substr(0, at)) > 0) {
-      return KeyName::kId;
-    }
-  }
-  if (std::ranges::count(kNouns, lower) > 0) return KeyName::kNoun;
-  if (lower.empty() || lower == "index" || lower == "unnamed: 0") {
-    return KeyName::kIndex;
-  }
-  return KeyName::kOther;
 }
 
 }  // namespace rowcall

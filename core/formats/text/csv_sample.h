@@ -5,24 +5,15 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/formats/array.h"
+#include "core/formats/text/column_names.h"
 #include "core/formats/text/numbers.h"
 #include "rowcall/tensor.h"
 
 namespace rowcall {
-
-// What a column's name says about whether it holds keys, from least to most.
-enum class KeyName : uint8_t {
-  kOther,
-  kIndex,  // pandas' row labels: "", "index", "Unnamed: 0".
-  kNoun,   // "word", "item", "name" and the like.
-  kId,     // "id", "key", "item_id", "movieId".
-};
-KeyName ClassifyName(std::string_view name);
 
 struct CsvColumn {
   std::string name;                // Empty if the header has none for it.
@@ -38,9 +29,6 @@ struct CsvSample {
   int64_t first_line = 0;  // Of the rows, below any titles and the header.
   std::vector<CsvColumn> columns;
 };
-
-// The delimiter under which the first lines hold the most numbers.
-char FindDelimiter(const Tensor& text, const ReadOptions& options);
 
 absl::StatusOr<CsvSample> SampleCsv(const Tensor& text, char delimiter,
                                     const ReadOptions& options);

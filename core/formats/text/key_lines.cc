@@ -1,20 +1,22 @@
 #include "core/formats/text/key_lines.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/formats/text/csv_columns.h"
-#include "core/formats/text/csv_sample.h"
+#include "core/formats/text/column_names.h"
+#include "core/formats/text/key_columns.h"
+#include "core/formats/text/key_header.h"
 #include "core/formats/text/key_list.h"
 #include "core/formats/text/lines.h"
 #include "core/formats/text/numbers.h"
-#include "core/formats/text/text_file.h"
 #include "spdlog/spdlog.h"
 
 namespace rowcall {
@@ -26,10 +28,6 @@ int64_t CountFilled(Lines lines) {
   return count;
 }
 
-bool NamesKeys(std::string_view cell) {
-  return ClassifyName(cell) >= KeyName::kNoun;
-}
-
 // Whether the first record with several cells is a header that names keys.
 bool HasKeyHeader(const Lines& lines, char delimiter) {
   for (Records records(lines, delimiter); records.Next();) {
@@ -37,6 +35,68 @@ bool HasKeyHeader(const Lines& lines, char delimiter) {
     return std::ranges::any_of(records.cells(), NamesKeys);
   }
   return false;
+}
+
+struct NumbersBeside {
+  bool distinct = true;
+  uint64_t largest = 0;
+};
+
+// Whether each of the first lines has a whole number in cell `place`, or in its
+// last cell, beside a key of its own: "cat 0" or "0,cat". In "item 0" and
+// "item 1", the number is a part of the key.
+std::optional<NumbersBeside> FindNumbersBeside(const Lines& lines,
+                                               char delimiter, size_t place) {
+  constexpr int kSampleRecords = 100;
+  NumbersBeside found;
+  std::set<uint64_t> numbers;
+  std::set<size_t> keys;  // Their hashes.
+  Records records(lines, delimiter);
+  for (int i = 0; i < kSampleRecords && records.Next(); ++i) {
+    const auto& cells = records.cells();
+    if (cells.size() < 2) return std::nullopt;
+    const size_t at = std::min(place, cells.size() - 1);
+    const auto number = ParseAs<uint64_t>(Trim(cells[at]));
+    if (!number && i == 0) continue;  // A header.
+    size_t hash = 0;
+    for (size_t j = 0; j < cells.size(); ++j) {
+      if (j != at) hash = 31 * hash + std::hash<std::string_view>()(cells[j]);
+    }
+    if (!number || !keys.insert(hash).second) return std::nullopt;
+    found.distinct &= numbers.insert(*number).second;
+    found.largest = std::max(found.largest, *number);
+  }
+  return keys.size() > 1 ? std::optional(found) : std::nullopt;
+}
+
+// The delimiter of an id map, where nothing but its numbers shows that the
+// lines have columns.
+std::optional<char> FindMapDelimiter(const Lines& lines,
+                                     const ReadOptions& options) {
+  const std::string_view first = Trim(Lines(lines).NextFilled().value_or(""));
+  if (options.deleting || options.tensor == first) return std::nullopt;
+  std::optional<char> doubt;
+  for (const char delimiter : {',', ';', '|', ':', ' '}) {
+    for (const size_t place : {size_t{0}, size_t{1}, SIZE_MAX}) {
+      const auto numbers = FindNumbersBeside(lines, delimiter, place);
+      // "3:red" and "3:blue" are a field and its values.
+      if (!numbers || (!numbers->distinct && delimiter == ':')) continue;
+      if (!options.tensor.empty()) return delimiter;
+      // The numbers may leave room for rows of padding and of unknown ids.
+      if (numbers->distinct &&
+          std::cmp_less_equal(numbers->largest, CountFilled(lines) + 1)) {
+        return delimiter;
+      }
+      doubt = doubt.value_or(delimiter);
+    }
+  }
+  if (doubt) {
+    spdlog::warn(
+        "{}: each line has a number that '{}' sets apart, but whole lines are "
+        "read as the keys; choose a column as FILE:NUMBER",
+        Quote(options.path), *doubt);
+  }
+  return std::nullopt;
 }
 
 // The delimiter, if the lines have columns.
@@ -49,195 +109,51 @@ std::optional<char> FindKeyDelimiter(const Lines& lines,
   for (Lines ahead = lines; sampled < kSampleLines; ++sampled) {
     const std::optional<std::string_view> line = ahead.NextFilled();
     if (!line) break;
-    for (const char c : {'\t', ';', ','}) {
+    for (const char c : {'\t', kHiveDelimiter, ';', ','}) {
       lines_with[c] += line->find(c) != std::string_view::npos ? 1 : 0;
     }
   }
+  const auto most_have = [&](char c) { return 2 * lines_with[c] > sampled; };
   // One key may hold a tab; a table has them on most lines.
-  if (2 * lines_with['\t'] > sampled) return '\t';
-  const char delimiter = 2 * lines_with[';'] > sampled ? ';' : ',';
-  const std::string path = absl::AsciiStrToLower(options.path);
-  if (path.ends_with(".csv") || path.ends_with(".csv.gz") ||
-      (2 * lines_with[delimiter] > sampled && HasKeyHeader(lines, delimiter) &&
-       CountFilled(lines) != rows)) {
+  if (most_have('\t')) return '\t';
+  if (most_have(kHiveDelimiter)) return kHiveDelimiter;
+  const char delimiter = most_have(';') ? ';' : ',';
+  const bool csv = HasExtension(options.path, ".csv");
+  if (most_have(delimiter) &&
+      (csv || (HasKeyHeader(lines, delimiter) && CountFilled(lines) != rows))) {
     return delimiter;
   }
-  return std::nullopt;
+  if (const auto found = FindMapDelimiter(lines, options)) return found;
+  return csv ? std::optional(delimiter) : std::nullopt;
 }
 
-// FILE:2 gives a column by its number, and says that there is no header.
-bool IsNumbered(const ReadOptions& options) {
-  return ParseIntegerKey(options.tensor) > 0;
-}
-
-// Whether `first` is the header of a single column, which may have none.
-// `one_too_many` says that the keys would outnumber the rows with it.
-absl::StatusOr<bool> IsLoneHeader(std::string_view first, int64_t line,
-                                  bool one_too_many,
-                                  const ReadOptions& options) {
-  if (options.tensor == "1") return false;
-  if (!options.tensor.empty()) {
-    if (first == options.tensor) return true;
-    return NotFound("it has one column, and line {} is {}, not the header {}",
-                    line, Quote(first), Quote(options.tensor));
-  }
-  if (!NamesKeys(first)) return false;
-  if (options.text.key_type == KeyType::kInteger) return true;
-  if (!options.deleting) {
-    return one_too_many && ClassifyName(first) == KeyName::kId;
-  }
-  return InvalidArgument(
-      "line {0}: {1} could be a header or a key; write FILE:{1} for a header "
-      "or FILE:1 for a key",
-      line, Quote(first));
-}
-
-bool IsEmpty(std::string_view cell) { return cell.empty(); }
-
-// Moves to the next record that has anything in it.
-bool NextFilled(Records& records) {
-  while (records.Next()) {
-    if (!std::ranges::all_of(records.cells(), IsEmpty)) return true;
-  }
-  return false;
-}
-
-int64_t CountBelow(Records records) {
-  int64_t below = 0;
-  while (NextFilled(records)) ++below;
-  return below;
-}
-
-// Moves from the first record past at most `most` titles, which fill fewer
-// cells than the rows do.
-void SkipTitles(Records& records, int64_t most) {
-  const auto filled = [](const Records& record) {
-    return std::ssize(record.cells()) -
-           std::ranges::count_if(record.cells(), IsEmpty);
-  };
-  int64_t widest = 0;
-  for (Records ahead = records; most > 0 && NextFilled(ahead);) {
-    widest = std::max(widest, filled(ahead));
-  }
-  for (; most > 0 && filled(records) < widest; --most) {
-    // pandas' header has an empty cell above its index.
-    const auto& cells = records.cells();
-    if (cells[0].empty() && filled(records) + 1 == widest &&
-        std::ranges::any_of(cells, NamesKeys)) {
-      return;
-    }
-    NextFilled(records);
+// Moves past a first line that says how many keys follow.
+void SkipCount(Lines& lines, const ReadOptions& options,
+               std::optional<int64_t> rows) {
+  Lines below = lines;
+  std::string_view first = below.NextFilled().value_or("");
+  first = first.substr(0, first.find_last_not_of(" \t,;") + 1);
+  const std::optional<int64_t> count = ParseAs<int64_t>(Trim(first));
+  if (options.deleting || count <= 0 || count != CountFilled(below)) return;
+  const std::string_view second = Trim(*Lines(below).NextFilled());
+  if (count == rows || second.find_first_of("\t ,") != std::string_view::npos) {
+    lines = below;
+  } else if (!IsInteger(second) && options.tensor.empty()) {
+    spdlog::warn(
+        "{}: line {} could be a count, but is read as a key; write FILE:1 to "
+        "confirm that",
+        Quote(options.path), below.number());
   }
 }
 
-absl::Status CountError(int64_t keys, int64_t rows, std::string_view first) {
-  return InvalidArgument(
-      "it has {} keys for {} rows{}", keys, rows,
-      keys == rows + 1 && !first.empty()
-          ? fmt::format("; if line 1 is a header, name its column as FILE:{}",
-                        Quote(first))
-          : "");
-}
-
-struct KeyColumn {
-  size_t index = 0;
-  bool header = false;
-};
-
-// `sample` has the cells of the first record below any titles, as names.
-absl::StatusOr<KeyColumn> ChooseKeyColumn(const CsvSample& sample,
-                                          bool one_too_many,
-                                          const ReadOptions& options) {
-  const std::vector<CsvColumn>& columns = sample.columns;
-  if (columns.size() == 1) {
-    ASSIGN_OR_RETURN(const bool header,
-                     IsLoneHeader(columns[0].name, sample.first_line,
-                                  one_too_many, options));
-    return KeyColumn{0, header};
-  }
-  if (!options.tensor.empty()) {
-    ASSIGN_OR_RETURN(const size_t index, FindKeyColumn(sample, options.tensor));
-    return KeyColumn{index, !IsNumbered(options)};
-  }
-  // The projector's rule is that several columns have a header. A vocabulary
-  // with counts or scores has none, and a pandas Series has ",0".
-  CellCounts counts;
-  for (const CsvColumn& column : columns) counts.Add(column.name);
-  const bool header = counts.numbers() == 0 ||
-                      (columns[0].name.empty() && columns[1].name == "0");
-  const auto rank = [](const CsvColumn& column) {
-    return column.role == KeyName::kIndex ? -1 : static_cast<int>(column.role);
-  };
-  const auto best = std::ranges::max_element(columns, {}, rank);
-  if (options.deleting &&
-      (!header || best->role < KeyName::kNoun ||
-       std::ranges::count(columns, rank(*best), rank) > 1)) {
-    return InvalidArgument(
-        "line {} has {} cells; put one key on each line, or choose their "
-        "column as FILE:NAME or, if there is no header, as FILE:NUMBER",
-        sample.first_line, columns.size());
-  }
-  if (!header) return KeyColumn();
-  return KeyColumn{static_cast<size_t>(best - columns.begin()), true};
-}
-
-absl::Status AddColumn(const Lines& lines, char delimiter,
-                       const ReadOptions& options, std::optional<int64_t> rows,
-                       KeyList& keys) {
-  Records records(lines, delimiter);
-  if (!NextFilled(records)) {
-    return rows > 0 ? CountError(0, *rows, "") : absl::OkStatus();
-  }
-  // Only lines that are too many for a header and the keys can be titles.
-  if (rows || (options.deleting && !IsNumbered(options))) {
-    SkipTitles(records, CountBelow(records) - rows.value_or(0));
-  }
-  RETURN_IF_ERROR(records.CheckWidth());
-  CsvSample sample = {.first_line = records.line()};
-  for (const std::string_view cell : records.cells()) {
-    sample.columns.push_back({std::string(Trim(cell)), ClassifyName(cell)});
-  }
-  while (sample.columns.size() > 1 && sample.columns.back().name.empty()) {
-    sample.columns.pop_back();
-  }
-  const bool one_too_many =
-      sample.columns.size() == 1 && CountBelow(records) == rows;
-  ASSIGN_OR_RETURN(const KeyColumn chosen,
-                   ChooseKeyColumn(sample, one_too_many, options));
-  const auto [column, header] = chosen;
-
-  int64_t count = 0;
-  for (bool more = !header || NextFilled(records); more;
-       more = NextFilled(records)) {
-    RETURN_IF_ERROR(records.CheckWidth());
-    const auto& cells = records.cells();
-    const size_t width = std::min(cells.size(), sample.columns.size());
-    if (column >= width ||
-        !std::all_of(cells.begin() + width, cells.end(), IsEmpty)) {
-      return InvalidArgument("line {} has {} cells, but the first line has {}",
-                             records.line(), cells.size(),
-                             sample.columns.size());
-    }
-    RETURN_IF_ERROR(keys.Add(cells[column], records.line()));
-    ++count;
-  }
-  if (!rows || count == rows) return absl::OkStatus();
-  if (header && count + 1 == rows) {
-    return InvalidArgument(
-        "it has {} keys for {} rows; if line 1 is not a header, give the "
-        "column's number, as in FILE:{}",
-        count, *rows, column + 1);
-  }
-  return CountError(count, *rows, header ? "" : sample.columns[column].name);
-}
-
-absl::Status AddLines(Lines lines, const ReadOptions& options,
-                      std::optional<int64_t> rows, KeyList& keys) {
+absl::StatusOr<KeyFile> ReadWholeLines(Lines lines, const ReadOptions& options,
+                                       std::optional<int64_t> rows) {
   Lines below = lines;
   const std::string_view first = Trim(below.NextFilled().value_or(""));
-  const bool one_too_many = NamesKeys(first) && CountFilled(below) == rows;
-  ASSIGN_OR_RETURN(const bool header,
-                   IsLoneHeader(first, below.number(), one_too_many, options));
+  const FirstKeys start = {first, Trim(Lines(below).NextFilled().value_or("")),
+                           below.number(),
+                           NamesKeys(first) ? CountFilled(below) : 0};
+  ASSIGN_OR_RETURN(const bool header, IsLoneHeader(start, rows, options));
   if (header) lines = below;
 
   // Some vocabularies hold " " or "". Such lines are keys if the count needs
@@ -255,6 +171,7 @@ absl::Status AddLines(Lines lines, const ReadOptions& options,
   if (count != filled && count != not_empty && count != up_to_last) {
     return CountError(filled, count, header ? "" : first);
   }
+  KeyList keys(options.text.key_type);
   for (int64_t added = 0; added < count;) {
     const std::optional<std::string_view> next = lines.Next();
     if (!next) return DataLoss("it changed while it was being read");
@@ -269,23 +186,23 @@ absl::Status AddLines(Lines lines, const ReadOptions& options,
     RETURN_IF_ERROR(keys.Add(line, lines.number()));
     ++added;
   }
-  return absl::OkStatus();
+  if (rows) RETURN_IF_ERROR(keys.CheckNotMangled(options));
+  KeyFile file = {.from = "the lines"};
+  ASSIGN_OR_RETURN(file.keys, keys.Finish());
+  return file;
 }
 
 }  // namespace
 
-absl::StatusOr<Keys> ReadKeyLines(const Tensor& file,
-                                  const ReadOptions& options,
-                                  std::optional<int64_t> rows) {
-  ASSIGN_OR_RETURN(const Tensor text, DecodeText(file));
-  const Lines lines(text);
+absl::StatusOr<KeyFile> ReadKeyLines(const Tensor& text,
+                                     const ReadOptions& options,
+                                     std::optional<int64_t> rows) {
+  Lines lines(text);
   RETURN_IF_ERROR(CheckRowLengths(lines));
-  KeyList keys(options.text.key_type);
+  SkipCount(lines, options, rows);
   const std::optional<char> delimiter = FindKeyDelimiter(lines, options, rows);
-  RETURN_IF_ERROR(delimiter ? AddColumn(lines, *delimiter, options, rows, keys)
-                            : AddLines(lines, options, rows, keys));
-  if (rows) RETURN_IF_ERROR(keys.CheckNotMangled(options));
-  return keys.Finish();
+  return delimiter ? ReadKeyColumns(lines, *delimiter, options, rows)
+                   : ReadWholeLines(lines, options, rows);
 }
 
 }  // namespace rowcall

@@ -6,17 +6,16 @@
 
 #include "absl/status/statusor.h"
 #include "core/formats/array.h"
-#include "core/table/table_data.h"
 #include "rowcall/tensor.h"
 
 namespace rowcall {
 
-// Reads a key from each line: the whole line, or one column of projector
-// metadata or of CSV. `rows`, if known, is how many there should
-// be, which tells whether a blank line is a key.
-absl::StatusOr<Keys> ReadKeyLines(const Tensor& file,
-                                  const ReadOptions& options,
-                                  std::optional<int64_t> rows);
+// Reads a key from each line of decoded text: the whole line, or one column of
+// projector metadata, of CSV or of an id map. `rows`, if known, is how many
+// there should be, which tells whether a blank line is a key.
+absl::StatusOr<KeyFile> ReadKeyLines(const Tensor& text,
+                                     const ReadOptions& options,
+                                     std::optional<int64_t> rows);
 
 }  // namespace rowcall
 

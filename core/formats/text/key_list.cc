@@ -30,14 +30,23 @@ absl::Status KeyList::Add(std::string_view key, int64_t line) {
                            Quote(key), FormatBytes(kLongestLine));
   }
   ++size_;
-  if (all_integers_ && type_ != KeyType::kString) {
-    const std::optional<int64_t> integer =
-        ParseIntegerKey(type_ ? Trim(key) : key);
-    if (type_ == KeyType::kInteger) {
-      if (integer) return integers_.Add(*integer);
-      return InvalidArgument("line {}: the key {} is not a 64-bit integer",
-                             line, Quote(key));
+  if (type_ == KeyType::kInteger) {
+    constexpr int64_t kMostExactInFloat32 = int64_t{1} << 24;
+    const std::optional<int64_t> integer = ParseWholeNumber(key);
+    if (!integer) {
+      return InvalidArgument(
+          "line {}: the key {} is not a 64-bit integer{}", line, Quote(key),
+          ParseNumber(key, '.') ? " that is written in full" : "");
     }
+    if (*integer >= kMostExactInFloat32 && !IsInteger(Trim(key))) {
+      large_floats_ = true;
+      beyond_float32_ |=
+          static_cast<int64_t>(static_cast<float>(*integer)) != *integer;
+    }
+    return integers_.Add(*integer);
+  }
+  if (all_integers_ && !type_) {
+    const std::optional<int64_t> integer = ParseIntegerKey(key);
     all_integers_ = integer && !HasLeadingZero(key);
     if (all_integers_) RETURN_IF_ERROR(integers_.Add(*integer));
   }
@@ -52,6 +61,12 @@ absl::Status KeyList::Add(std::string_view key, int64_t line) {
 }
 
 absl::Status KeyList::CheckNotMangled(const ReadOptions& options) const {
+  if (large_floats_ && !beyond_float32_) {
+    spdlog::warn(
+        "{}: the ids are written as floats, and a float32 may have rounded "
+        "those above 16777216",
+        Quote(options.path));
+  }
   if (type_ || odd_keys_ == 0) return absl::OkStatus();
   if (!all_numbers_) {
     if (odd_keys_ == 1 && size_ > 3) {

@@ -21,12 +21,15 @@ class KeyList {
  public:
   explicit KeyList(std::optional<KeyType> type) : type_(type) {}
 
+  // With a `type` of integers, "12.0" is 12.
+  //
   // `line` is where the key stands in its file, for messages.
   absl::Status Add(std::string_view key, int64_t line);
 
   // Fails if the keys look like ids that were damaged on the way: all numbers,
   // but some written as "12.0", "1.2E+17", " 12" or "". Warns of a lone
-  // word among integers, such as "Total".
+  // word among integers, such as "Total", and of ids that a float32 may have
+  // rounded.
   absl::Status CheckNotMangled(const ReadOptions& options) const;
 
   // Call it once, and last.
@@ -37,6 +40,10 @@ class KeyList {
   int64_t size_ = 0;
   bool all_integers_ = true;
   bool all_numbers_ = true;
+  // Of the large integers that were written as floats: whether there are any,
+  // and whether one is too precise to have been a float32.
+  bool large_floats_ = false;
+  bool beyond_float32_ = false;
   int64_t odd_keys_ = 0;  // Those that are not just digits.
   int64_t first_odd_line_ = 0;
   std::string first_odd_key_;

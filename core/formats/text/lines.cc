@@ -111,6 +111,10 @@ bool Records::Next() {
   start_ = line->data();
   cells_.clear();
   unescaped_.clear();
+  if (delimiter_ == kPairs) {
+    SplitPair(Trim(*line));
+    return true;
+  }
   const bool spaces = delimiter_ == ' ';
   for (std::string_view rest = spaces ? Trim(*line) : *line;;) {
     if (spaces) rest = SkipSpaces(rest);
@@ -118,7 +122,7 @@ bool Records::Next() {
       cells_.push_back(rest);
       return true;
     }
-    if (spaces || !SkipSpaces(rest).starts_with('"') || !TakeQuoted(rest)) {
+    if (!SkipSpaces(rest).starts_with('"') || !TakeQuoted(rest)) {
       cells_.push_back(rest.substr(
           0, rest.find(delimiter_, delimiter_ == ',' ? ListEnd(rest) : 0)));
       rest.remove_prefix(cells_.back().size());
@@ -133,11 +137,35 @@ absl::Status Records::CheckWidth() const {
   return InvalidArgument("line {} has more than {} cells", line_, most_cells_);
 }
 
+void Records::SplitPair(std::string_view line) {
+  cells_ = {line};
+  if (!(line.starts_with('(') && line.ends_with(')')) &&
+      !(line.starts_with('[') && line.ends_with(']'))) {
+    return;
+  }
+  std::string_view rest = Trim(line.substr(1, line.size() - 2));
+  if (rest.starts_with("u'")) rest.remove_prefix(1);  // From Python 2.
+  const bool quoted = rest.starts_with('\'') || rest.starts_with('"');
+  const size_t comma = rest.find(',', quoted ? rest.find(rest[0], 1) : 0);
+  if (comma == std::string_view::npos) return;
+  std::string_view key = rest.substr(0, comma);
+  if (quoted) {
+    // Escapes are not undone, so such a line is left whole, to be refused.
+    if (key.back() != key[0] || key.find('\\') != std::string_view::npos)
+      return;
+    key = key.substr(1, key.size() - 2);
+  } else if (key.find_first_of("[]()") != std::string_view::npos) {
+    return;  // As in "[CLS],[1, 2]".
+  }
+  cells_ = {key, rest.substr(comma + 1)};
+}
+
 bool Records::TakeQuoted(std::string_view& rest) {
   const char* open = SkipSpaces(rest).data();
   const char* line_end = rest.data() + rest.size();
   // NumPy breaks a long vector into lines. A key in a TSV file has no breaks.
-  const bool one_line = delimiter_ == '\t' && cells_.empty();
+  const bool spaces = delimiter_ == ' ';
+  const bool one_line = spaces || (delimiter_ == '\t' && cells_.empty());
   const std::string_view ahead(
       open, one_line ? line_end : lines_.rest().data() + lines_.rest().size());
   // Quoted line breaks must not make a record longer than a line may be.
@@ -145,7 +173,8 @@ bool Records::TakeQuoted(std::string_view& rest) {
       std::max<size_t>(kLongestLine, line_end - start_) - (open - start_);
   const size_t close = FindClosingQuote(ahead.substr(0, reach));
   if (close == std::string_view::npos) return false;
-  const std::string_view after = SkipSpaces(ahead.substr(close + 1));
+  const std::string_view after =
+      spaces ? ahead.substr(close + 1) : SkipSpaces(ahead.substr(close + 1));
   if (!after.empty() && after[0] != delimiter_ && after[0] != '\r' &&
       after[0] != '\n') {
     return false;

@@ -21,6 +21,13 @@ namespace rowcall {
 inline constexpr size_t kLongestLine = size_t{16} << 20;
 inline constexpr size_t kMostCells = size_t{1} << 18;
 
+// Between the columns of Hive's text files.
+inline constexpr char kHiveDelimiter = '\x01';
+
+// In place of a delimiter: each line is "(key, vector)" or "[key, vector]", as
+// Spark prints a pair. Those are its two cells.
+inline constexpr char kPairs = '(';
+
 // `error`, as found in a line. One in the first row may instead mean that the
 // line is a title, so it also says how to skip it.
 absl::Status LineError(int64_t line, const absl::Status& error, bool first_row,
@@ -55,7 +62,7 @@ class Lines {
 absl::Status CheckRowLengths(const Lines& lines);
 
 // Splits lines at a delimiter, skipping blank ones. A run of spaces is one
-// delimiter. Otherwise cells may be quoted as in RFC 4180; since vocabularies
+// delimiter. Cells may be quoted as in RFC 4180; since vocabularies
 // are often written without quoting, a quote that does not enclose a whole cell
 // is an ordinary character. Call Next() before each record. A copy reads on by
 // itself.
@@ -73,7 +80,14 @@ class Records {
   const std::vector<std::string_view>& cells() const { return cells_; }
   int64_t line() const { return line_; }  // Where the record starts.
 
+  // The text from the start of the record to the end of the file.
+  std::string_view text() const {
+    return {start_, lines_.rest().data() + lines_.rest().size()};
+  }
+
  private:
+  void SplitPair(std::string_view line);
+
   // If a quoted cell starts `rest`, adds it and moves `rest` past it.
   bool TakeQuoted(std::string_view& rest);
 

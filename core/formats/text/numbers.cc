@@ -1,7 +1,9 @@
 #include "core/formats/text/numbers.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <string>
 
 #include "absl/strings/ascii.h"
 #include "core/base/status.h"
@@ -32,7 +34,8 @@ inline const char* ScanNumber(const char* at, const char* end, char point,
   return overflow ? nullptr : after;
 }
 
-constexpr std::string_view kSeparators = " ,;|\t\r\n[](){}";
+// The last is between the items of Hive's arrays.
+constexpr std::string_view kSeparators = " ,;|\t\r\n[](){}\x02";
 
 constexpr bool IsSeparator(char c) {
   // The first test settles most characters of most numbers.
@@ -42,8 +45,16 @@ constexpr bool IsSeparator(char c) {
 
 // The bracket that opens a vector, or std::string_view::npos.
 size_t FindBracket(std::string_view cell) {
-  for (const std::string_view call : {"array(", "tensor("}) {
-    if (cell.starts_with(call)) return cell.find('[');
+  // As NumPy, PyTorch, TensorFlow, JAX, PySpark and Scala print one.
+  constexpr auto kCalls = std::to_array<std::string_view>(
+      {"array(", "tensor(", "tf.Tensor(", "<tf.Tensor:", "Array(",
+       "DenseVector(", "WrappedArray(", "ArraySeq(", "List(", "Vector("});
+  for (const std::string_view call : kCalls) {
+    if (!cell.starts_with(call)) continue;
+    const size_t list = cell.find('[');
+    const bool scala =
+        list == std::string_view::npos && absl::ascii_isupper(call[0]);
+    return scala ? call.size() - 1 : list;
   }
   return cell.substr(0, 1).find_first_of("[({");
 }
@@ -80,6 +91,32 @@ std::optional<float> ParseNumber(std::string_view text, char point) {
   return value;
 }
 
+std::optional<int64_t> ParseWholeNumber(std::string_view text) {
+  constexpr int64_t kMostExact = int64_t{1} << 53;
+  text = Trim(text);
+  if (const auto integer = ParseIntegerKey(text)) return integer;
+  const size_t point = text.find_first_of(".,");
+  if (point == std::string_view::npos) return std::nullopt;
+  const std::string_view front = text.substr(0, point);
+  std::string_view back = text.substr(point + 1);
+  size_t shift = 0;
+  if (const size_t e = back.find_first_of("eE"); e != std::string_view::npos) {
+    std::string_view exponent = back.substr(e + 1);
+    if (exponent.starts_with('+')) exponent.remove_prefix(1);
+    shift = ParseAs<size_t>(exponent).value_or(SIZE_MAX);
+    back = back.substr(0, e);
+  } else if (text[point] == ',' && back.size() == 3) {
+    return std::nullopt;  // "12,000".
+  }
+  if (!IsInteger(front) || shift > back.size() ||
+      back.find_first_not_of('0', shift) != std::string_view::npos) {
+    return std::nullopt;
+  }
+  const auto whole =
+      ParseAs<int64_t>(std::string(front).append(back, 0, shift));
+  return whole > -kMostExact && whole < kMostExact ? whole : std::nullopt;
+}
+
 bool AppendNumbers(std::string_view text, char point, std::vector<float>& out) {
   const auto blank = [](char c) { return c == ' ' || c == '\t'; };
   const char* end = text.data() + text.size();
@@ -104,6 +141,14 @@ absl::Status AppendVector(std::string_view cell, std::vector<float>& out) {
           "the vector {} does not end in its closing bracket", Quote(cell));
     }
     cell = cell.substr(open + 1, close - open - 1);
+  }
+  if (const size_t list = cell.find('[');
+      list != std::string_view::npos &&
+      std::ranges::any_of(cell.substr(0, list), absl::ascii_isdigit)) {
+    return InvalidArgument(
+        "{} has numbers beside lists, as a sparse vector does; export the "
+        "vectors dense, as with Spark's vector_to_array()",
+        Quote(cell));
   }
   const int64_t before = std::ssize(out);
   if (const auto token = AppendTokens(cell, out); !token.empty()) {

@@ -17,11 +17,16 @@ namespace rowcall {
 // numbers; one that is too large for float32 is not.
 std::optional<float> ParseNumber(std::string_view text, char point);
 
+// An integer key, or a whole number that went through a float on its way:
+// "12.0" or "1.20e+01". One that may have been rounded, as "1.2e+17", is
+// neither.
+std::optional<int64_t> ParseWholeNumber(std::string_view text);
+
 // Appends the numbers that blanks separate. False if anything else is there.
 bool AppendNumbers(std::string_view text, char point, std::vector<float>& out);
 
 // Appends a vector that is written in one cell: "[1, 2]", "[1 2]", "{1,2}",
-// "1 2", "1|2", "tensor([1., 2.])" and the like.
+// "1 2", "1|2", "tensor([1., 2.])" and the like. Refuses a sparse one.
 absl::Status AppendVector(std::string_view cell, std::vector<float>& out);
 
 // Says why ParseNumber() refuses `text`.

@@ -12,7 +12,7 @@
 #include "core/formats/gzip.h"
 #include "core/formats/spill.h"
 #include "core/formats/text/csv.h"
-#include "core/formats/text/csv_sample.h"
+#include "core/formats/text/delimiter.h"
 #include "core/formats/text/lines.h"
 #include "core/formats/text/word_vectors.h"
 
@@ -68,9 +68,8 @@ absl::StatusOr<Tensor> ReadTextFile(const std::string& path) {
   return DecodeText(plain);
 }
 
-absl::StatusOr<Array> ReadTextTable(const Tensor& file,
+absl::StatusOr<Array> ReadTextTable(const Tensor& text,
                                     const ReadOptions& options) {
-  ASSIGN_OR_RETURN(const Tensor text, DecodeText(file));
   const bool columns_chosen =
       options.text.key_column || !options.tensor.empty();
   if (!options.text.header_lines && !columns_chosen &&

@@ -20,8 +20,9 @@ absl::StatusOr<Tensor> DecodeText(const Tensor& file);
 // A file's text, uncompressed and then decoded as above.
 absl::StatusOr<Tensor> ReadTextFile(const std::string& path);
 
-// Reads word vectors or delimited text, whichever `file` turns out to be.
-absl::StatusOr<Array> ReadTextTable(const Tensor& file,
+// Reads word vectors or delimited text, whichever the decoded `text` turns out
+// to be.
+absl::StatusOr<Array> ReadTextTable(const Tensor& text,
                                     const ReadOptions& options);
 
 }  // namespace rowcall

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -12,10 +13,12 @@
 #include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/formats/read_progress.h"
 #include "core/formats/spill.h"
 #include "core/formats/text/key_list.h"
 #include "core/formats/text/lines.h"
 #include "core/formats/text/numbers.h"
+#include "spdlog/spdlog.h"
 
 namespace rowcall {
 namespace {
@@ -50,6 +53,8 @@ struct Style {
   int64_t width = 0;  // The commonest count of numbers after the first word.
   char point = '.';
   bool aligned = false;  // Whether runs of spaces separate values.
+  bool counted =
+      false;  // Whether the first of `width` is a count, not a value.
 };
 
 Style FindStyle(Lines lines) {
@@ -75,6 +80,22 @@ Style FindStyle(Lines lines) {
   }
   style.point = words.point();
   return style;
+}
+
+// Whether each key is followed by a count and then by fractions, as from
+// Cleora.
+bool HasCounts(Lines lines) {
+  CellCounts values;
+  for (int i = 0; i < kSampleLines; ++i) {
+    const std::optional<std::string_view> line = lines.NextFilled();
+    if (!line) break;
+    std::string_view rest = *line;
+    values.Add(TakeLastWord(rest));
+    rest.remove_prefix(std::min(rest.find(' '), rest.size()));
+    rest = Trim(rest);
+    if (ParseAs<int64_t>(rest.substr(0, rest.find(' '))) <= 0) return false;
+  }
+  return values.fractions() > values.integers;
 }
 
 // Splits a line whose key may hold spaces, by counting values from its end.
@@ -115,7 +136,9 @@ absl::StatusOr<std::string_view> SplitFromEnd(std::string_view line,
 }
 
 absl::StatusOr<Array> Assemble(KeyList& keys, Spill& values, int64_t width) {
-  Array array = {.first_key_wins = true};
+  Array array = {.first_key_wins = true,
+                 .values_from = "the word vectors",
+                 .keys_from = "the words"};
   ASSIGN_OR_RETURN(array.keys, keys.Finish());
   ASSIGN_OR_RETURN(array.values,
                    values.Finish(DType::kFloat32, {array.keys.size(), width}));
@@ -127,6 +150,9 @@ absl::StatusOr<Array> ReadLines(Lines lines, const Style& style,
   KeyList keys(options.text.key_type);
   Spill values;
   std::vector<float> row;
+  const int64_t skipped = style.counted ? 1 : 0;
+  const int64_t bytes = std::ssize(lines.rest());
+  ReadProgress progress(options, "reading", bytes);
   while (const std::optional<std::string_view> line = lines.NextFilled()) {
     // Nearly every key is one word, and then one pass reads the line.
     std::string_view key = line->substr(0, line->find(' '));
@@ -142,9 +168,11 @@ absl::StatusOr<Array> ReadLines(Lines lines, const Style& style,
       key = *split;
     }
     RETURN_IF_ERROR(keys.Add(key, lines.number()));
-    RETURN_IF_ERROR(values.AppendValues<float>(row));
+    RETURN_IF_ERROR(
+        values.AppendValues<float>(std::span(row).subspan(skipped)));
+    progress.Reached(bytes - std::ssize(lines.rest()));
   }
-  return Assemble(keys, values, style.width);
+  return Assemble(keys, values, style.width - skipped);
 }
 
 // Each row is a key, a space, float32 values, and from some writers a newline.
@@ -154,6 +182,7 @@ absl::StatusOr<Array> ReadBinary(const Tensor& file, std::string_view rest,
   KeyList keys(options.text.key_type);
   Spill values;
   Evictor evictor(file);
+  ReadProgress progress(options, "reading", file.size());
   for (int64_t row = 0; row < header.rows; ++row) {
     if (rest.starts_with('\n')) rest.remove_prefix(1);
     const size_t space = rest.find(' ');
@@ -170,6 +199,7 @@ absl::StatusOr<Array> ReadBinary(const Tensor& file, std::string_view rest,
     RETURN_IF_ERROR(values.Append(vector));
     rest.remove_prefix(space + 1 + vector.size());
     evictor.Passed(rest.data());
+    progress.Reached(file.size() - std::ssize(rest));
   }
   if (!Trim(rest).empty()) {
     return InvalidArgument(
@@ -223,8 +253,9 @@ absl::StatusOr<Array> ReadWord2vec(const Tensor& text,
   Style style = FindStyle(lines);
   // Binary values can spell a short number by chance, but not many.
   const bool spelled = style.width >= std::min<int64_t>(header.width, 3);
-  if ((!spelled || header.width < 3) &&
-      LooksBinary(lines.rest(), header.width)) {
+  if (((!spelled || header.width < 3) &&
+       LooksBinary(lines.rest(), header.width)) ||
+      (style.width == 0 && HasExtension(options.path, ".bin"))) {
     absl::StatusOr<Array> array =
         ReadBinary(text, lines.rest(), header, options);
     if (array.ok() || !spelled) return array;
@@ -236,10 +267,17 @@ absl::StatusOr<Array> ReadWord2vec(const Tensor& text,
         header.rows, header.width, facts,
         Advise(&Wording::skip_counts, options.table, lines.number()));
   };
-  if (style.width != header.width && style.width > 0) {
+  style.counted = style.width - 1 == header.width && HasCounts(lines);
+  if (style.counted) {
+    spdlog::warn(
+        "{}: ignoring the whole number after each key, since line {} says that "
+        "a row has {} values",
+        Quote(options.path), lines.number(), header.width);
+  } else if (style.width != header.width && style.width > 0) {
     return contradicted(fmt::format("most rows have {} values", style.width));
+  } else {
+    style.width = header.width;
   }
-  style.width = header.width;
   ASSIGN_OR_RETURN(Array array, ReadLines(lines, style, options));
   if (array.keys.size() != header.rows) {
     return contradicted(fmt::format("the rows number {}", array.keys.size()));
@@ -250,12 +288,16 @@ absl::StatusOr<Array> ReadWord2vec(const Tensor& text,
 bool StartsWithWords(const Tensor& text, const ReadOptions& options) {
   Lines lines = FindRows(text, options);
   CellCounts firsts;
+  bool all_quoted = true;
   for (int i = 0; i < kSampleLines; ++i) {
     const std::string_view line = Trim(lines.NextFilled().value_or(""));
-    if (line.find(' ') != std::string_view::npos)
-      firsts.Add(line.substr(0, line.find(' ')));
+    if (line.find(' ') == std::string_view::npos) continue;
+    firsts.Add(line.substr(0, line.find(' ')));
+    const size_t close = line.rfind("\" ");
+    all_quoted &=
+        line.starts_with('"') && close != std::string_view::npos && close > 0;
   }
-  return firsts.texts > 0 && firsts.texts >= firsts.fractions();
+  return !all_quoted && firsts.texts > 0 && firsts.texts >= firsts.fractions();
 }
 
 absl::StatusOr<Array> ReadGlove(const Tensor& text,

@@ -16,7 +16,8 @@ bool HasWord2vecHeader(const Tensor& text);
 absl::StatusOr<Array> ReadWord2vec(const Tensor& text,
                                    const ReadOptions& options);
 
-// Whether lines of values with spaces between them start with words.
+// Whether lines of values with spaces between them start with words, and
+// not with names in quotes as R writes them.
 bool StartsWithWords(const Tensor& text, const ReadOptions& options);
 
 // Reads such lines.

@@ -126,7 +126,8 @@ TEST_F(BinaryTest, ReadsOneArrayOfAnArchive) {
                  {"words.npy", Npy("|O", "1,", "")}});
   EXPECT_EQ(Show(Read("z:a")), "1");
   EXPECT_EQ(Show(Read("z:emb:0")), "2");
-  EXPECT_THAT(Read("z"), Fails(kInvalidArgument, R"("emb:0", "a", "words")"));
+  EXPECT_THAT(Read("z"), Fails(kInvalidArgument,
+                               R"("emb:0" [1, 1], "a" [1, 1], "words" [1])"));
   EXPECT_THAT(Read("z:b"), Fails(kNotFound, "no tensor \"b\""));
 
   WriteZip("stored", {{"a.npy", Column({1})}, {"t.npy", Column({2.5})}},
@@ -149,7 +150,7 @@ TEST_F(BinaryTest, ReadsSafetensorsAtAnyAlignmentAndThroughAnIndex) {
               Safetensors(header + padding, "x" + Bytes<float>({1, 2})));
     EXPECT_EQ(Show(Read("model/2:w")), "1 2");
   }
-  EXPECT_THAT(Show(Read("model/2")), HasSubstr(R"("f8" [1], "w" [1, 2])"));
+  EXPECT_THAT(Show(Read("model/2")), HasSubstr(R"("w" [1, 2], "f8" [1])"));
   EXPECT_THAT(Show(Read("model/2:f8")),
               HasSubstr("\"F8_E5M2\" is not supported"));
 

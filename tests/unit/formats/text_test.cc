@@ -377,7 +377,7 @@ TEST_F(TextTest, ReadsIdsToDelete) {
           "Retired items\n\ntitle;id\na;17\nb;4\n"}) {
       EXPECT_EQ(ToDelete(text, kType, location), "<17><4>") << text;
     }
-    EXPECT_THAT(ToDelete("17\n4.0\n", kType, location), HasSubstr("line 2"));
+    EXPECT_THAT(ToDelete("17\n4.5\n", kType, location), HasSubstr("line 2"));
   }
   for (const char* text : {"17,4,5\n", "user_id,item_id\n17,4\n"}) {
     EXPECT_THAT(ToDelete(text, kType, "keys.csv"), HasSubstr("FILE:NUMBER"));

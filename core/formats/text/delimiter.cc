@@ -1,0 +1,127 @@
+#include "core/formats/text/delimiter.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/base/text.h"
+#include "core/formats/text/lines.h"
+#include "core/formats/text/numbers.h"
+
+namespace rowcall {
+namespace {
+
+constexpr int kSampleRecords = 32;
+
+bool IsEnclosed(std::string_view vector) {
+  return vector.ends_with(']') || vector.ends_with('}') ||
+         vector.ends_with(")>") ||
+         (vector.ends_with(')') && !vector.starts_with('('));
+}
+
+// How many values the first records hold. For ties, minus how many of those
+// records have both a vector and loose fractions, as "7,0.5;1.5" has when it is
+// cut at the semicolon.
+std::pair<int64_t, int> Score(Lines lines, char delimiter) {
+  Records records(std::move(lines), delimiter);
+  int64_t total = 0;
+  int mixed = 0;
+  std::vector<float> values;
+  for (int i = 0; i < kSampleRecords && records.Next(); ++i) {
+    bool vectors = false;
+    bool fractions = false;
+    for (const std::string_view cell : records.cells()) {
+      CellCounts counts;
+      counts.Add(cell);
+      const bool enclosed = counts.bracketed > 0 && IsEnclosed(Trim(cell));
+      // A line that was not split at all says nothing for this delimiter.
+      if (records.cells().size() == 1 && !enclosed) break;
+      // Cutting "a 0,5 1,5" at its commas also gives a list of whole numbers.
+      const bool last = cell.data() == records.cells().back().data();
+      if (counts.bare_vectors > 0 && !last &&
+          cell.find('.') == std::string_view::npos) {
+        continue;
+      }
+      values.clear();
+      if (counts.vectors() > 0) AppendVector(cell, values).IgnoreError();
+      // Brackets are never there by chance, even around a broken vector.
+      total += counts.numbers() + std::ssize(values) +
+               (enclosed ? std::ssize(cell) : 0);
+      vectors |= counts.bare_vectors > 0;
+      fractions |= counts.fractions() > 0;
+    }
+    mixed += vectors && fractions ? 1 : 0;
+  }
+  return {total, -mixed};
+}
+
+// Whether each line is "(key, vector)", and not a vector in brackets.
+bool HasPairs(const Lines& lines, const ReadOptions& options) {
+  if (options.text.key_column == "none") return false;
+  Records records(lines, kPairs);
+  CellCounts keys;
+  bool evident = false;
+  for (int i = 0; i < kSampleRecords && records.Next(); ++i) {
+    if (records.cells().size() != 2) return false;
+    const std::string_view key = records.cells()[0];
+    const std::string_view vector = records.cells()[1];
+    keys.Add(key);
+    CellCounts values;
+    values.Add(vector);
+    if (values.vectors() + values.numbers() == 0) return false;
+    // A program that prints a float in a tuple always gives it a point.
+    evident |=
+        values.bracketed > 0 || (records.text().starts_with('(') &&
+                                 vector.find('.') != std::string_view::npos);
+  }
+  if (options.text.key_column) return keys.filled() > 0;
+  return evident && keys.fractions() + keys.vectors() == 0;
+}
+
+// Whether each line is "key:vector". A colon is no delimiter otherwise, since
+// "user:17" is a common kind of key.
+bool HasColons(const Lines& lines) {
+  constexpr std::string_view kBetweenValues = " ,;|";
+  Records records(lines, ':');
+  CellCounts firsts;
+  for (int i = 0; i < kSampleRecords && records.Next(); ++i) {
+    const std::string_view key = records.cells()[0];
+    const std::string_view vector = Trim(records.cells().back());
+    CellCounts values;
+    values.Add(vector);
+    if (i == 0 && values.texts > 0) continue;  // A header.
+    // In "python:3.9<tab>0.5", the tab ends the key.
+    if (records.cells().size() != 2 || values.vectors() == 0 || key.empty() ||
+        key.find_first_of(" \t,;|\x01") != std::string_view::npos ||
+        records.cells().back().find('\t') != std::string_view::npos) {
+      return false;
+    }
+    firsts.Add(values.bracketed > 0
+                   ? vector
+                   : vector.substr(0, vector.find_first_of(kBetweenValues)));
+  }
+  return firsts.with_point + firsts.bracketed > firsts.integers;
+}
+
+}  // namespace
+
+char FindDelimiter(const Tensor& text, const ReadOptions& options) {
+  if (options.text.delimiter) return *options.text.delimiter;
+  Lines lines(text);
+  lines.Skip(options.text.header_lines.value_or(0));
+  if (HasPairs(lines, options)) return kPairs;
+  if (HasColons(lines)) return ':';
+  char best = '\t';
+  std::pair<int64_t, int> most;
+  // Ties go to the earlier one: "a;1,5" is a key and 1.5.
+  for (const char delimiter : {'\t', kHiveDelimiter, ';', ',', '|', ' '}) {
+    if (const auto score = Score(lines, delimiter); score > most) {
+      most = score;
+      best = delimiter;
+    }
+  }
+  return best;
+}
+
+}  // namespace rowcall
