@@ -8,9 +8,13 @@
 #include <string_view>
 #include <utility>
 
-#include "absl/strings/match.h"
+#include "client/loadtest/id_text.h"
+#include "client/loadtest/log_column.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/engine/location.h"
+#include "core/formats/foreign.h"
+#include "core/formats/json_walk.h"
 #include "core/formats/text/lines.h"
 #include "core/formats/text/text_file.h"
 #include "core/tensor/mapped_file.h"
@@ -22,49 +26,6 @@ namespace {
 
 using Json = nlohmann::json;
 using Text = std::string_view;
-
-constexpr Text kAroundIds = " \t,;|[](){}\"'";
-
-// pandas writes a column of integers that has a gap as "12.0". It has rounded
-// the long ones by then.
-std::optional<int64_t> ParseId(Text text) {
-  if (text.ends_with(".0") && text.size() <= 17) text.remove_suffix(2);
-  return ParseIntegerKey(text);
-}
-
-// "1,234" or "12 345 678": one number to a spreadsheet, and a list to others.
-bool LooksGrouped(Text cell) {
-  const std::vector<Text> groups = SplitText(cell, ", '");
-  return groups.size() > 1 && groups[0].size() <= 3 &&
-         cell.size() == groups[0].size() + 4 * (groups.size() - 1) &&
-         std::all_of(groups.begin() + 1, groups.end(),
-                     [](Text group) { return group.size() == 3; });
-}
-
-absl::Status Ambiguous(Text grouped) {
-  return InvalidArgument(
-      "{} may be one id or several; write ids without thousands separators, "
-      "and lists in brackets",
-      Quote(grouped));
-}
-
-// A spreadsheet quotes a number that has commas in it.
-absl::Status CheckQuotedCells(Text line) {
-  for (size_t open = line.find('"'); open != Text::npos;) {
-    const size_t close = line.find('"', open + 1);
-    if (close == Text::npos) break;
-    const Text cell = line.substr(open + 1, close - open - 1);
-    if (LooksGrouped(cell) && Trim(line).size() > cell.size() + 2) {
-      return Ambiguous(cell);
-    }
-    open = line.find('"', close + 1);
-  }
-  return absl::OkStatus();
-}
-
-bool SameName(Text cell, const std::string& name) {
-  return absl::EqualsIgnoreCase(std::string(Trim(cell)), name);
-}
 
 absl::Status AtLine(int64_t line, const absl::Status& status) {
   return status.ok() ? status : Annotate(status, fmt::format("line {}", line));
@@ -112,6 +73,12 @@ class LogReader {
       RETURN_IF_ERROR(ReadArray(column_.empty() ? path : path + ':' + column_));
     } else {
       ASSIGN_OR_RETURN(const Tensor text, ReadTextFile(path));
+      if (const auto format = FindForeignFormat(AsText(text), path);
+          format && !IsJson(AsText(text), path)) {
+        return InvalidArgument(
+            "it is {}; save the ids as CSV, as JSON Lines or as .npy",
+            format->name);
+      }
       const absl::Status status = ReadAnyText(Lines(text));
       RETURN_IF_ERROR(CheckUnchanged(text));
       RETURN_IF_ERROR(status);
@@ -141,9 +108,15 @@ class LogReader {
   }
 
   absl::Status AddIntegers(Text list) {
-    for (const Text id : SplitText(list, kAroundIds)) {
+    for (const Text id : SplitIds(list)) {
       RETURN_IF_ERROR(Add(id));
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddKeys(Text list) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> keys, SplitKeys(list));
+    for (const std::string& key : keys) RETURN_IF_ERROR(Add(key));
     return absl::OkStatus();
   }
 
@@ -187,7 +160,17 @@ class LogReader {
                         whole.overrun()));
     if (json) return ReadJson(lines.rest());
     if (!column_.empty()) return ReadColumn(lines);
-    return strings_ ? ReadKeyLists(lines) : ReadIdLists(lines);
+    if (!strings_) return ReadIdLists(lines);
+    return IsKeyList(first) ? ReadCells(lines) : ReadKeyLists(lines);
+  }
+
+  // Each line is what a column's cell would be.
+  absl::Status ReadCells(Lines lines) {
+    while (const auto line = lines.NextFilled()) {
+      RETURN_IF_ERROR(AtLine(lines.number(), AddCell(Trim(*line))));
+      RETURN_IF_ERROR(EndLine());
+    }
+    return absl::OkStatus();
   }
 
   // JSON Lines, or one list of what those lines would be.
@@ -241,7 +224,7 @@ class LogReader {
   absl::Status ReadIdLists(Lines lines) {
     for (bool first = true; const auto line = lines.NextFilled();) {
       if (Trim(*line).starts_with('#')) continue;
-      const std::vector<Text> words = SplitText(*line, kAroundIds);
+      const std::vector<Text> words = SplitIds(*line);
       const auto has_digit_first = [](Text word) {
         return word.find_first_of("-0123456789") == 0;
       };
@@ -271,55 +254,28 @@ class LogReader {
     return absl::OkStatus();
   }
 
-  // The records, standing at the header: the first line to name the column.
-  std::optional<Records> FindHeader(Lines lines) const {
-    for (int tries = 0; tries < 20; ++tries, lines.NextFilled()) {
-      for (const char delimiter : Text("\t,;| ")) {
-        std::optional<Records> records(std::in_place, lines, delimiter);
-        if (!records->Next()) return std::nullopt;
-        if (ColumnsNamed(*records) > 0) return records;
-      }
-    }
-    return std::nullopt;
-  }
-
-  int64_t ColumnsNamed(const Records& header) const {
-    return std::ranges::count_if(
-        header.cells(), [&](Text cell) { return SameName(cell, column_); });
-  }
-
   absl::Status ReadColumn(const Lines& lines) {
-    std::optional<Records> records = FindHeader(lines);
-    if (!records) {
-      return InvalidArgument("it has no column {}; its first line is {}",
-                             Quote(column_),
-                             Quote(Lines(lines).NextFilled().value_or("")));
-    }
-    RETURN_IF_ERROR(records->CheckWidth());
-    if (ColumnsNamed(*records) > 1) {
-      return InvalidArgument("it has two columns {}", Quote(column_));
-    }
-    const std::vector<Text>& cells = records->cells();
-    const size_t width = cells.size();
-    size_t column = 0;
-    while (!SameName(cells[column], column_)) ++column;
-
+    ASSIGN_OR_RETURN(LogColumn found, FindLogColumn(lines, column_));
+    auto& [records, column, width, has_header] = found;
+    const std::vector<Text>& cells = records.cells();
     const auto blank = [](Text cell) { return Trim(cell).empty(); };
     std::string grouped;
     bool has_lists = false;
-    while (records->Next()) {
-      RETURN_IF_ERROR(records->CheckWidth());
+    while (records.Next()) {
+      RETURN_IF_ERROR(records.CheckWidth());
       if (std::ranges::all_of(cells, blank) || cells[0].starts_with('#')) {
         continue;
       }
       if (cells.size() < width ||
           !std::all_of(cells.begin() + width, cells.end(), blank)) {
-        return InvalidArgument("line {} has {} cells, but the header has {}",
-                               records->line(), cells.size(), width);
+        return InvalidArgument("line {} has {} cells, but {} has {}",
+                               records.line(), cells.size(),
+                               has_header ? "the header" : "the first", width);
       }
       const Text cell = Trim(cells[column]);
-      if (SameName(cell, column_)) continue;  // Files were joined end to end.
-      RETURN_IF_ERROR(AtLine(records->line(), AddCell(cell)));
+      // Files were joined end to end.
+      if (has_header && SameName(cell, column_)) continue;
+      RETURN_IF_ERROR(AtLine(records.line(), AddCell(cell)));
       RETURN_IF_ERROR(EndLine());
       if (!strings_ && LooksGrouped(cell)) {
         grouped = cell;
@@ -338,6 +294,7 @@ class LogReader {
     if (cell.starts_with('[') && Json::accept(cell)) {
       return AddJson(Json::parse(cell));
     }
+    if (IsKeyList(cell)) return AddKeys(cell);
     return cell.empty() ? absl::OkStatus() : Add(cell);
   }
 
@@ -353,13 +310,9 @@ class LogReader {
 }  // namespace
 
 absl::StatusOr<IdLog> ReadIdLog(const std::string& location, KeyType key_type) {
-  std::error_code ignored;
-  const size_t colon = std::filesystem::exists(location, ignored)
-                           ? std::string::npos
-                           : location.rfind(':');
-  const std::string path = location.substr(0, colon);
-  const std::string column =
-      colon == std::string::npos ? "" : location.substr(colon + 1);
+  ASSIGN_OR_RETURN(const Location found,
+                   Annotated(ParseKeysLocation(location), "id log"));
+  const auto& [path, column] = found;
   std::error_code no_size;  // Reading the file will say why.
   const size_t size = std::filesystem::file_size(path, no_size);
   return Annotated(LogReader(key_type, column, no_size ? 0 : size).Read(path),

@@ -17,10 +17,12 @@ foreach(source IN LISTS sources)
   rowcall_warnings(${name})
   add_dependencies(fuzzers ${name})
 endforeach()
-foreach(name csv_fuzz key_lines_fuzz table_file_fuzz)
+foreach(name csv_fuzz json_fuzz key_lines_fuzz npz_fuzz safetensors_fuzz table_file_fuzz
+             word_vectors_fuzz)
   target_link_libraries(${name} PRIVATE spdlog::spdlog)
 endforeach()
 
+target_link_libraries(id_text_fuzz PRIVATE rowcall_loadtest)
 target_link_libraries(lookup_request_fuzz PRIVATE rowcall_server rowcall_messages)
 target_link_libraries(shard_exchange_fuzz PRIVATE rowcall_server rowcall_messages)
 target_link_libraries(call_fuzz PRIVATE rowcall_net rowcall_messages)

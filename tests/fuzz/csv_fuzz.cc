@@ -1,5 +1,5 @@
 #include "core/formats/text/csv.h"
-#include "core/formats/text/csv_sample.h"
+#include "core/formats/text/delimiter.h"
 #include "spdlog/spdlog.h"
 #include "tests/fuzz/reader_fuzzing.h"
 

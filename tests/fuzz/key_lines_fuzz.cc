@@ -11,11 +11,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   spdlog::set_level(spdlog::level::off);
   for (const auto rows :
        {std::optional<int64_t>(), std::optional<int64_t>(3)}) {
-    const absl::StatusOr<Keys> keys =
+    const absl::StatusOr<KeyFile> keys =
         ReadKeyLines(file, OptionsFor(size), rows);
     if (!keys.ok()) continue;
-    if (rows && keys->size() != rows) std::abort();
-    Touch(*keys);
+    if (rows && keys->keys.size() != rows) std::abort();
+    Touch(keys->keys);
   }
   return 0;
 }

@@ -49,6 +49,12 @@ inline ReadOptions OptionsFor(size_t size) {
       options.path += ".csv";
       options.separate_keys = true;
       break;
+    case 8:
+      options.tensor = "1@2";
+      break;
+    case 9:
+      options.path += ".bin";
+      break;
     default:
       break;
   }

@@ -73,6 +73,13 @@ TEST(IdLog, ReadsTheSameRequestsFromEveryForm) {
            {R"({"at": 9, "ids": [3, 1, 4]} {"ids": 15})", ":ids"},
            {"at,ids\n9,\"[3, 1, 4]\"\n10,15\n,\n", ":ids"},
            {"Clicks\n\nat\tIDs\n9\t3 1 4\nat\tIDs\n10\t15\n", ":ids"},
+           {"at,ids\n9,\"[np.int64(3), np.int64(1), np.int64(4)]\"\n"
+            "10,\"array([15], dtype=int32)\"\n",
+            ":ids"},
+           {"2\t3 1 4\t5\n7\t15\t2\n", ":2"},
+           {"2::3|1|4::5\n7::15::2\n", ":2"},
+           {",0,1\n0,9,3 1 4\n1,10,15\n", ":1"},
+           {"at:float\tids:seq\n9\t3 1 4\n10\t15\n", ":ids:seq"},
            {"ids\n3,1,4\n15\n", ":ids"}}) {
     SCOPED_TRACE(text);
     const IdLog log = Must(Log(text, column));
@@ -89,6 +96,17 @@ TEST(IdLog, KeepsKeysExactly) {
       ElementsAre("[CLS]", "new york", "a,b", "007"));
   EXPECT_THAT(Must(Log(R"(["caf\u00e9", " "])", "", KeyType::kString)).keys,
               ElementsAre("caf\xc3\xa9", " "));
+}
+
+TEST(IdLog, ReadsPythonsListsOfStrings) {
+  for (const auto& [text, column] : std::vector<std::array<std::string, 2>>{
+           {"at\tids\n9\t['a, b', \"it's\", '\\xa0\\\\x']\n", ":ids"},
+           {"['a, b' 'it\\'s']\n[]\n[np.str_('\\u00a0\\\\x')]\n", ""}}) {
+    EXPECT_THAT(Must(Log(text, column, KeyType::kString)).keys,
+                ElementsAre("a, b", "it's", "\xc2\xa0\\x"));
+  }
+  EXPECT_THAT(Log("['a', ...]\n", "", KeyType::kString),
+              Fails(kInvalid, "line 1"));
 }
 
 TEST(IdLog, HasNoLimitsUnlessCompressed) {
@@ -111,6 +129,7 @@ TEST(IdLog, RefusesWhatItWouldHaveToGuess) {
   EXPECT_THAT(Log("a;b\n1;2,345\n", ":b"), Fails(kInvalid, "thousands"));
   EXPECT_THAT(Log(R"(7,8,"1,000")"), Fails(kInvalid, "thousands"));
   EXPECT_THAT(Log(R"({"ids": [1]})"), Fails(kInvalid, "as FILE:FIELD"));
+  EXPECT_THAT(Log("PAR1\x15"), Fails(kInvalid, "a Parquet file"));
   EXPECT_THAT(Log("[1]\n[2,"), Fails(kInvalid, "record 2 is not JSON"));
 }
 
