@@ -146,6 +146,11 @@ def test_a_bad_line_of_json_is_found_far_into_the_file(tmp_path, last, text):
         rowcall.read_tables(write(tmp_path / "t.jsonl", "\n".join([*lines, "", last])))
 
 
+def test_a_null_at_the_very_start_of_json_is_named(tmp_path):
+    with pytest.raises(ValueError, match='row 0 of column "v" has a null'):
+        rowcall.read_tables(write(tmp_path / "t.jsonl", '{"v": [null, 0.5]}\n{"v": [1.5, 0.5]}'))
+
+
 def test_numbered_files_are_joined_in_numeric_order(tmp_path):
     for row in range(12):
         write(tmp_path / f"part.{row}.parquet", TABLE.select(["v"]).slice(row, 1))

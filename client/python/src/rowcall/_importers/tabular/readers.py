@@ -182,8 +182,10 @@ def _parse(file: File, first: int, lines: list[bytes], schema: Any) -> Any:
                 schema, unexpected_field_behavior="infer" if schema is None else "ignore"
             ),
         )
-        table.validate(full=True)
-        text.decode()  # pyarrow checks the values, but not the names.
+        text.decode()  # pyarrow does not check that it is UTF-8.
+        # While it infers types, pyarrow mangles a list that starts with null. Only they are used.
+        if schema is not None:
+            table.validate(full=True)
         if len(table) == _count_records(lines):
             return table
         problem = "it does not have one object on each line"
