@@ -1,6 +1,6 @@
 """The benchmark command works, at a size whose figures mean nothing."""
 
-import importlib
+import importlib.util
 import json
 import shutil
 import sys
@@ -98,3 +98,10 @@ def test_a_wrong_answer_fails_the_check(lab):
     port = server.address.split(":")[1]
     done = run(peers, "check", "router", workload, "--port", port, "--duration=10ms", status=1)
     assert "but the source gives" in done.stderr
+
+
+def test_streaming_measures_each_format_whose_library_is_there():
+    printed = run(*RUN, "streaming", timeout=280).stdout
+    for source, library in ("Parquet", "pyarrow"), ("checkpoint", "torch"):
+        [line] = [line for line in printed.splitlines() if line.startswith(source)]
+        assert ("600 MB: met" if importlib.util.find_spec(library) else "skipped") in line
