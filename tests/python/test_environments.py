@@ -32,7 +32,7 @@ def test_a_missing_extra_says_how_to_install_it(address, python, tmp_path):
     (tmp_path / "a.index").touch()
     script = """
         import sys
-        absent = "torch tensorflow keras pyarrow ml_dtypes google.protobuf"
+        absent = "torch tensorflow keras h5py pyarrow ml_dtypes google.protobuf"
         sys.modules.update(dict.fromkeys(absent.split()))
         import rowcall
 
