@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -94,13 +95,20 @@ std::optional<ForeignFormat> FindFolderFormat(const fs::path& folder) {
   return std::nullopt;
 }
 
+// Enough of a file to tell its format. Nothing, if it cannot be read.
+std::string ReadStart(const std::string& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return "";
+  std::string start(size_t{1} << 20, '\0');
+  std::ifstream file(path, std::ios::binary);
+  start.resize(file.read(start.data(), std::ssize(start)).gcount());
+  return start;
+}
+
 // Partitions lie in folders within folders, and links could go round for ever.
 std::optional<ForeignFormat> FindFormatWithin(const std::string& path,
                                               int depth) {
-  if (!IsFolder(path)) {
-    const absl::StatusOr<Tensor> file = Tensor::MapFile(path);
-    return file.ok() ? FindForeignFormat(AsText(*file), path) : std::nullopt;
-  }
+  if (!IsFolder(path)) return FindForeignFormat(ReadStart(path), path);
   if (const auto format = FindFolderFormat(path)) return format;
   const auto parts = ListParts(path).value_or(std::vector<Part>());
   if (parts.empty() || depth == 0) return std::nullopt;

@@ -118,6 +118,7 @@ def test_each_way_out_of_a_doubtful_map_works(lab, content, readings):
         ("map.tsv", "cat\t1\ndog\t2\n", "run from 1 to 2"),
         ("map.tsv", "cat\t3\ndog\t0\neel\t1\n", "does not have each of 0 to 2"),
         ("map.csv", "sku,index\ncat,0\ndog,2\neel,0\n", "does not have each of 0 to 2"),
+        ("map.csv", "sku,index\ncat,2\ndog,\neel,0\n", "does not have each of 0 to 2"),
         ("map.json", '{"cat": 0, "dog": 2, "eel": 0}', '"cat" and "eel" both have the row'),
         ("map.json", '{"cat": 0, "dog": 1, "eel": 5}', "run from 0 to 5"),
         ("map.json", '{"cat": 1, "dog": 2}', "2 keys for 3 rows"),
@@ -206,6 +207,7 @@ def test_ids_that_were_written_as_floats(tmp_path):
     ("content", "cause"),
     [
         ('id,v\n7,"(8,[0,3],[0.5,1.5])"\n', "line 2: .* sparse"),
+        ("(7,0.5,1.5)\n(8,NA,2.5)\n(9,0.5,1.5)\n", 'line 2: .*"NA" is not a number'),
         ("0,1\n0.5,1.5\n0,1\n2.5,3.5\n", "line 3 repeats the header"),
         ('{"a": [1, 2],\n"b": [3]}', "line 2: row 1 has 1 values"),
         ('{"a": [1, null]}', '"null" has no place'),

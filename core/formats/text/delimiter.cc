@@ -69,7 +69,6 @@ bool HasPairs(const Lines& lines, const ReadOptions& options) {
     keys.Add(key);
     CellCounts values;
     values.Add(vector);
-    if (values.vectors() + values.numbers() == 0) return false;
     // A program that prints a float in a tuple always gives it a point.
     evident |=
         values.bracketed > 0 || (records.text().starts_with('(') &&

@@ -66,7 +66,7 @@ class KeyChooser {
     std::vector<size_t> doubtful;
     for (size_t i = 0; i < columns_.size(); ++i) {
       const KeyFileColumn& column = columns_[i];
-      if (i == keys || !column.range.whole()) continue;
+      if (i == keys) continue;
       // A bare number beside a key.
       const bool paired = sample_.has_header
                               ? IsCalled(i, "id") || Name(i) == "0"
@@ -146,9 +146,14 @@ class KeyChooser {
     return columns_[i].distinct && !columns_[i].fractions;
   }
 
-  // For whole numbers that are out of order, and not surely row numbers.
+  // For a column that is not in ascending order, nor surely row numbers.
   bool CouldNumberRows(size_t i, bool paired) const {
     const KeyFileColumn& column = columns_[i];
+    if (!column.range.whole()) {
+      // A map with a cell that is empty or spoiled.
+      return column.mostly_numbers && !column.fractions &&
+             (paired || NamesRowNumbers(Name(i)));
+    }
     if (Counts(i, 0)) return true;
     if (Counts(i, 1)) {
       return paired || !sample_.has_header || Role(i) == KeyName::kIndex;

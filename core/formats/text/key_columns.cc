@@ -134,6 +134,7 @@ absl::StatusOr<std::vector<KeyFileColumn>> Survey(const Records& records,
   const size_t width = sample.columns.size();
   std::vector<KeyFileColumn> columns(width);
   std::set<std::pair<size_t, size_t>> seen;  // Columns, and hashes of cells.
+  std::vector<int64_t> numbers(width);
   size_t sampled = 0;
   const auto add = [&](const auto& cells, int64_t line) {
     if (cells.size() > width &&
@@ -146,7 +147,10 @@ absl::StatusOr<std::vector<KeyFileColumn>> Survey(const Records& records,
       column.range.Add(cell);
       if (sampled >= kSampleCells) continue;
       const size_t hash = std::hash<std::string_view>()(cell);
-      column.distinct &= !cell.empty() && seen.emplace(i, hash).second;
+      const bool fresh = !cell.empty() && seen.emplace(i, hash).second;
+      column.distinct &= fresh;
+      numbers[i] += fresh && ParseWholeNumber(cell) ? 1 : 0;
+      column.mostly_numbers = 2 * numbers[i] > column.range.size();
       column.fractions |= !column.range.whole() &&
                           cell.find('.') != std::string_view::npos &&
                           ParseNumber(cell, '.');
