@@ -327,7 +327,7 @@ def test_an_error_on_one_rank_is_raised_on_all(job, tmp_path):
 
         with pytest.MonkeyPatch.context() as patch:
             if own.rank == 1:
-                patch.setattr(rowcall._sharded.Share, "read", read)
+                patch.setattr(rowcall._torch.sharded.Share, "read", read)
             rowcall.publish(tmp_path, {"t": own.table})
 
     assert ["MemoryError" in str(error) for error in job.errors(fail_to_read)] == [True, True]
@@ -341,7 +341,7 @@ def test_a_rank_that_dies_publishes_nothing_and_hangs_nobody(tmp_path, victim, m
     cut, repository = spread(), tmp_path / "repository"
 
     def publish(own):
-        share, read = rowcall._sharded.Share, rowcall._sharded.Share.read
+        share, read = rowcall._torch.sharded.Share, rowcall._torch.sharded.Share.read
         if own.rank == victim and moment == "before":
             os._exit(1)
         if own.rank == victim and moment == "reading":
@@ -366,13 +366,13 @@ def test_the_groups_timeout_bounds_a_wait_but_not_a_publish(tmp_path):
     cut = spread()
 
     def publish_slowly(own):
-        read = rowcall._sharded.Share.read
+        read = rowcall._torch.sharded.Share.read
         with pytest.MonkeyPatch.context() as patch:
             if own.rank == 0:  # Rank 1 holds none of these rows, and has nothing to do.
                 patch.setattr(
-                    rowcall._sharded.Share, "read", lambda *a: time.sleep(0.6) or read(*a)
+                    rowcall._torch.sharded.Share, "read", lambda *a: time.sleep(0.6) or read(*a)
                 )
-            patch.setattr(rowcall._chunks, "rows_per_block", lambda _: 1)
+            patch.setattr(rowcall._torch.chunks, "rows_per_block", lambda _: 1)
             return rowcall.publish(tmp_path / "repository", {"t": own.table})
 
     with Job(tmp_path, timeout=5) as job:

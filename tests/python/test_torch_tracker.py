@@ -147,7 +147,7 @@ def test_a_version_that_slips_in_during_a_publish_fails_it(tmp_path, model, monk
         rowcall.publish(tmp_path, {"users": torch.zeros(50, 4)})
         return rowcall.publish(*arguments, **options)
 
-    monkeypatch.setattr(rowcall._tracker, "publish", publish_second)
+    monkeypatch.setattr(rowcall._torch.tracker, "publish", publish_second)
     with pytest.raises(rowcall.FailedPreconditionError, match="newest version is 2"):
         tracker.publish(tmp_path)
 

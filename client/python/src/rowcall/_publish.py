@@ -16,9 +16,9 @@ from ._publisher.full import publish_full
 from ._publisher.storage import QUANTIZATIONS
 from ._publisher.version import check_metadata
 from ._query import Values
-from ._ranks import Ranks, together
-from ._sharded import Gathering, Share, is_sharded
 from ._tables import check_name, to_keys, to_table
+from ._torch.ranks import Ranks, together
+from ._torch.sharded import Gathering, Share, is_sharded
 
 _MOST_SHARDS = 4096
 

@@ -21,11 +21,11 @@ try:
 except ModuleNotFoundError as error:
     raise missing_extra("torch", "torch", "rowcall.torch") from error
 
-from . import _torch_collision
 from ._importers.pytorch import Layer, embedding_layers
-from ._sharded import is_sharded_by_torchrec
-from ._torch_remote import Remote, find_tables
-from ._tracker import DeltaTracker
+from ._torch import remote_collision
+from ._torch.remote import Remote, find_tables
+from ._torch.sharded import is_sharded_by_torchrec
+from ._torch.tracker import DeltaTracker
 
 __all__ = [
     "DeltaTracker",
@@ -322,7 +322,7 @@ def swap_embeddings(
             "tables on the meta device, and swap that"
         )
     found = embedding_layers(model)
-    collections = _torch_collision.find_collections(found)
+    collections = remote_collision.find_collections(found)
     if layers is None:
         layers = [path for path, layer in found.items() if _is_plain(layer.module)]
     tables: dict[str, str] = {}
@@ -344,7 +344,7 @@ def swap_embeddings(
     plain = dict(tables)
     for path, members in collections.items():
         own = {member: tables.get(member) for member in members}
-        if module := _torch_collision.remote_for(model.get_submodule(path), client, own):
+        if module := remote_collision.remote_for(model.get_submodule(path), client, own):
             remote[path] = module
             plain = {layer: table for layer, table in plain.items() if layer not in own}
     missing = _missing_by_table(plain.values(), on_missing, default_id)

@@ -14,9 +14,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from .. import _dtypes
-from .._chunks import Index
 from .._dtypes import Array
 from .._errors import DataLossError
+from .._torch.chunks import Index
 from . import inert_pickle
 
 _STORAGE_TYPES = {

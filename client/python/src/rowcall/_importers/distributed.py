@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from .. import _dtypes
-from .._chunks import Chunk, Chunked, Unopened
 from .._errors import InvalidArgumentError
+from .._torch.chunks import Chunk, Chunked, Unopened
 from . import distcp, inert_pickle, state_dict
 from .catalog import Catalog, reading
 from .inert_pickle import to_sizes

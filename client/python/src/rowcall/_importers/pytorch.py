@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._errors import InvalidArgumentError, require
-from .._sharded import is_sharded
+from .._torch.sharded import is_sharded
 from . import pt_refusal, state_dict
 from .catalog import Catalog, Entry, Found, warn_of_unsafe_reader
 from .state_dict import identity, name_of_table

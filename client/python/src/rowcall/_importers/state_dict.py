@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _arrays, _collision, _dtypes
-from .._chunks import Chunked, Unopened
+from .. import _arrays, _dtypes
 from .._errors import InvalidArgumentError
-from .._sharded import LiveTable, is_sharded
 from .._tables import Keyed
+from .._torch import collision
+from .._torch.chunks import Chunked, Unopened
+from .._torch.sharded import LiveTable, is_sharded
 from .catalog import Catalog, Entry, Found, named_like_embedding, table_name
+from .left_out import could_be_ids
 
 # Where training checkpoints keep the model, beside the optimiser.
 MODEL_KEYS = "state_dict", "model_state_dict", "model"
@@ -49,7 +51,10 @@ class Tensors:
         self._id_counts = {
             name: count
             for name, count in lengths.items()
-            if count > 1 and _MAPS not in name and not is_optimizer_state(f"{name}.")
+            if count > 1
+            and _MAPS not in name
+            and not is_optimizer_state(f"{name}.")
+            and not _is_row_numbers(tensors.get(name))
         }
 
     def read(self, name: str) -> Found:
@@ -77,7 +82,7 @@ class Tensors:
             rows, *parts = (
                 _open(what, part) for part in (tensor, raw_ids, slots, segments) if part is not None
             )
-            keys, positions = _collision.keys_and_slots(what, rows.shape[0], *parts)
+            keys, positions = collision.keys_and_slots(what, rows.shape[0], *parts)
             table = Keyed(keys, rows.stream(positions))
         return Found(table, values, "the raw ids in its managed-collision map")
 
@@ -90,16 +95,8 @@ class Tensors:
                 "MCHManagedCollisionModule in one collection with it; look it up only by remapped "
                 "ids, or publish rowcall.Keyed(raw_ids, rows)",
             )
-        rows = self._tensors[name].shape[0]
-        return tuple(
-            f'left out "{other}", which could be the ids of "{name}"; if it is, publish '
-            "rowcall.Keyed(ids, rows) in place of the numbered rows"
-            for other, count in self._id_counts.items()
-            # A vocabulary often leaves one row for padding.
-            if count in (rows, rows - 1)
-            and not _could_be_ids(self._tensors[name])
-            and not _is_row_numbers(self._tensors.get(other))
-        )
+        tensor = self._tensors[name]
+        return () if _could_be_ids(tensor) else could_be_ids(name, tensor.shape[0], self._id_counts)
 
 
 def from_tensors(

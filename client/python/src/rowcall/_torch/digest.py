@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from ._dtypes import Array
-from ._publisher.folder import ModelFolder, files_of
-from ._publisher.part_file import Json
-from ._rows import rows_per_block
+from .._dtypes import Array
+from .._publisher.folder import ModelFolder, files_of
+from .._publisher.part_file import Json
+from .._rows import rows_per_block
 
 
 class Digest(NamedTuple):

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from . import _digest
-from ._digest import Digest
-from ._dtypes import Array
-from ._importers import pytorch
-from ._publish import check_destination, publish, stored_type
-from ._publisher.folder import ModelFolder
-from ._publisher.part_file import Json
-from ._publisher.storage import stored_rows
-from ._publisher.version import check_base
-from ._ranks import Ranks, together
-from ._sharded import Gathering, Share, is_sharded
-from ._tables import Keyed
+from .._dtypes import Array
+from .._importers import pytorch
+from .._publish import check_destination, publish, stored_type
+from .._publisher.folder import ModelFolder
+from .._publisher.part_file import Json
+from .._publisher.storage import stored_rows
+from .._publisher.version import check_base
+from .._tables import Keyed
+from . import digest
+from .digest import Digest
+from .ranks import Ranks, together
+from .sharded import Gathering, Share, is_sharded
 
 if TYPE_CHECKING:
     import torch
@@ -64,7 +64,7 @@ class _Current:
     def digest_as_stored(self, table: Json) -> Digest:
         """Comparable with the repository's files. Every row passes through this rank."""
         stored = stored_rows(self._name, self._rows, _stored_as(table))
-        return Digest(self.digest.keys, _digest.hash_rows(stored.chunks, len(self._rows)))
+        return Digest(self.digest.keys, digest.hash_rows(stored.chunks, len(self._rows)))
 
 
 class DeltaTracker:
@@ -168,7 +168,7 @@ class DeltaTracker:
                 new, old = table.digest, self._published[name].digest
             else:
                 entry = parent["tables"][name]
-                new, old = table.digest_as_stored(entry), _digest.of_published(folder, entry)
+                new, old = table.digest_as_stored(entry), digest.of_published(folder, entry)
             changed, deleted = new.changes_since(old)
             if len(changed):
                 rows[name] = table.at(changed)

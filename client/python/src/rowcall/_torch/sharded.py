@@ -9,14 +9,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import _arrays, _collision, _dtypes
-from ._chunks import Chunk, Chunked, Index
-from ._digest import hash_rows
-from ._dtypes import Array
-from ._errors import InvalidArgumentError
-from ._ranks import Ranks
-from ._rows import RowStream, rows_per_block, to_array
-from ._tables import Keyed
+from .. import _arrays, _dtypes
+from .._dtypes import Array
+from .._errors import InvalidArgumentError
+from .._rows import RowStream, rows_per_block, to_array
+from .._tables import Keyed
+from . import collision
+from .chunks import Chunk, Chunked, Index
+from .digest import hash_rows
+from .ranks import Ranks
 
 _Key: TypeAlias = tuple[str, str]  # A table, and a field of its LiveTable or Keyed.
 _Corner: TypeAlias = tuple[int, ...]
@@ -146,7 +147,7 @@ class Gathering:
         if "raw_ids" not in _sharded_parts(self._own.tables[name]):
             return None, None
         rows, raw_ids, slots = (self._join((name, part)) for part in ("rows", "raw_ids", "slots"))
-        return _collision.keys_and_slots(f'table "{name}"', rows.shape[0], raw_ids, slots)
+        return collision.keys_and_slots(f'table "{name}"', rows.shape[0], raw_ids, slots)
 
     def rows(self, name: str, positions: Array | None = None) -> RowStream:
         """All of them, or those at ascending `positions`."""

@@ -5,11 +5,11 @@ from typing import NoReturn
 
 import torch
 
-from . import _dtypes
-from ._client import Client
-from ._description import TableInfo
-from ._errors import InvalidArgumentError
-from ._query import Query
+from .. import _dtypes
+from .._client import Client
+from .._description import TableInfo
+from .._errors import InvalidArgumentError
+from .._query import Query
 
 _CANNOT_RECORD = (
     "{} cannot record a rowcall.torch.{}, because its rows are fetched by Python on each call; "

@@ -13,8 +13,8 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar, cast
 
-from ._errors import Error, UnavailableError
-from ._log import tell
+from .._errors import Error, UnavailableError
+from .._log import tell
 
 _Result = TypeVar("_Result")
 

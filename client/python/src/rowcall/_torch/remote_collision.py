@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import _collision
-from ._client import Client
-from ._description import check_row_shape
-from ._dtypes import Array
-from ._errors import FailedPreconditionError, InvalidArgumentError
-from ._importers.state_dict import find_collection
-from ._query import Query
-from ._reply import Reply
-from ._torch_remote import Remote, find_tables, to_torch
+from .._client import Client
+from .._description import check_row_shape
+from .._dtypes import Array
+from .._errors import FailedPreconditionError, InvalidArgumentError
+from .._importers.state_dict import find_collection
+from .._query import Query
+from .._reply import Reply
+from . import collision
+from .remote import Remote, find_tables, to_torch
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ class ManagedCollisionCollection(Remote):
         while True:
             # One key more than there should be shows whether this version had more ranks.
             unknown: dict[Any, Query] = {
-                table: Query(table, _collision.keys_for_unknown_ids(ranks + 1), on_missing="zeros")
+                table: Query(table, collision.keys_for_unknown_ids(ranks + 1), on_missing="zeros")
                 for table, ranks in self._ranks.items()
             }
             reply = self.client.lookup_many(unknown | dict(queries))
@@ -111,7 +111,7 @@ class ManagedCollisionCollection(Remote):
         check_row_shape(feature.table, rows.shape[1:], (feature.width,))
         missing = torch.from_numpy(reply.missing[feature].astype(np.int64))
         ranks = _count_ranks(feature.table, reply)
-        rank: Array = _collision.rank_of(query.ids[missing].numpy(), ranks, feature.input_size)
+        rank: Array = collision.rank_of(query.ids[missing].numpy(), ranks, feature.input_size)
         stand_ins = to_torch(reply._arrays[feature.table]).float()[rank]
         if feature.pooling is None:
             return rows.index_copy_(0, missing, stand_ins)

@@ -6,10 +6,10 @@ rank that it is sent to, so each rank's last slot is published too, under a key 
 
 import numpy as np
 
-from ._chunks import Chunked
-from ._dtypes import Array
-from ._errors import InvalidArgumentError
-from ._rows import to_array
+from .._dtypes import Array
+from .._errors import InvalidArgumentError
+from .._rows import to_array
+from .chunks import Chunked
 
 _EMPTY = 2**63 - 1  # Marks an unused entry of the map, and so is never a raw id.
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ._dtypes import Array
-from ._errors import InvalidArgumentError
-from ._rows import RowStream, rows_per_block
+from .._dtypes import Array
+from .._errors import InvalidArgumentError
+from .._rows import RowStream, rows_per_block
 
 Index: TypeAlias = slice | Array  # Some of a chunk's rows, ascending and within one block.
 
