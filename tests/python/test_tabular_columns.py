@@ -91,6 +91,7 @@ def test_the_keys_are_clear(source, data, keys):
         (frame(sku=np.float64(IDS), v=V), None, 'left out column "sku"'),
         (frame(pd.date_range("2020", periods=4), v=V), None, "left out the index"),
         (frame(sku=IDS, v=V), IDS, 'took column "sku"'),
+        (frame([0, 5, 2, 6], sku=IDS, v=V), IDS, '(left out the index|took column "sku")'),
         (frame(pd.RangeIndex(1, 5), v=V), [1, 2, 3, 4], "took the index"),
         (frame(**{"0": IDS, "1": ROWS[:, 0], "2": ROWS[:, 1], "3": ROWS[:, 2]}), IDS, "took"),
     ],
@@ -116,6 +117,13 @@ def test_a_refusal_names_the_argument_that_settles_it(source, data, text, column
     with pytest.raises(ValueError, match=f"{text}.*key_column"):
         rowcall.read_tables(source(data))
     check(source(data), IDS, key_column=column)
+
+
+def test_what_filtering_leaves_of_the_index_does_not_displace_a_column_of_ids(source):
+    rows = np.random.default_rng(0).normal(size=(5000, 3)).astype(np.float32)
+    data = frame(sku=np.arange(5000) * 7, v=list(rows))[np.arange(5000) % 49 < 1]
+    with pytest.warns(UserWarning, match='left out the index|took column "sku"'):
+        check(source(data), list(data["sku"]), rows[::49])
 
 
 def test_a_table_can_be_made_dense(source):
@@ -274,6 +282,26 @@ def test_a_frame_in_memory_keeps_nan_and_a_series_its_shape():
     check(pd.DataFrame(rows), None, rows)
     check(frame(v=list(rows)), None, rows)
     check(pd.Series(rows[:, 0], WORDS), WORDS, rows[:, 0])
+
+
+def test_without_pyarrow_a_frame_of_values_is_an_array(python, tmp_path):
+    script = """
+        import sys
+        sys.modules["pyarrow"] = None
+        import pandas as pd, rowcall
+
+        rowcall.publish(sys.argv[1], {"t": pd.DataFrame({"x": [0.5, 1.5], "y": [2.5, 3.5]})})
+        for ids in pd.DataFrame({"id": [7], "x": [0.5]}), pd.DataFrame({"x": [0.5]}, index=[7]):
+            try:
+                rowcall.publish(sys.argv[1], {"t": ids})
+            except ImportError as error:
+                print(error)
+    """
+    result = python("-c", script, tmp_path)
+    assert "every column is taken as values" in result.stderr
+    assert result.stdout.count("rowcall[parquet]") == 2
+    stored = load_file(tmp_path / "default/1/t.0.safetensors")
+    assert_array_equal(stored["rows"], [[0.5, 2.5], [1.5, 3.5]])
 
 
 def test_mistakes_with_frames_in_memory(tmp_path):

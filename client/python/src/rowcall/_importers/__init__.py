@@ -64,7 +64,7 @@ def open_table(name: str, value: object) -> object:
     source = f'table "{name}"'
     if isinstance(value, str | os.PathLike):
         return _open(value, None, None).take_one(name)
-    if tabular.is_frame(value):
+    if tabular.is_frame(value) and not tabular.stands_for_array(value, source):
         return tabular.from_frame(value, None).take_one(name)
     if isinstance(value, Keyed):
         return Keyed(tabular.as_keys(value.keys, source), tabular.as_rows(value.rows, source))

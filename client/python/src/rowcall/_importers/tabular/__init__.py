@@ -4,6 +4,7 @@ The other modules here import pyarrow, which is optional, so each is imported wh
 """
 
 import decimal
+import importlib.util
 import os
 import re
 import sys
@@ -37,6 +38,22 @@ def is_frame(value: object) -> bool:
         or _is(value, "pyarrow", "Table", "RecordBatch", "RecordBatchReader")
         or _is(value, "pyarrow.dataset", "Dataset")
     )
+
+
+def stands_for_array(frame: Any, source: str) -> bool:
+    """Without pyarrow, pandas' values can still be taken whole if nothing in them is like ids."""
+    if not _is(frame, "pandas", "DataFrame", "Series") or importlib.util.find_spec("pyarrow"):
+        return False
+    names = map(str, getattr(frame, "columns", ()))
+    counting = sys.modules["pandas"].RangeIndex(len(frame))
+    if any(map(named_like_id, names)) or not frame.index.equals(counting):
+        return False
+    warnings.warn(
+        f"{source}: every column is taken as values, in the order of the frame; to have keys "
+        "found among them, run: pip install 'rowcall[parquet]'",
+        stacklevel=5,
+    )
+    return True
 
 
 def from_path(source: str | os.PathLike[str], key_column: str | None) -> Catalog:

@@ -62,10 +62,9 @@ def choose_keys(frame: Frame, columns: list[str]) -> Choice:
     """Chooses among `columns`, and warns of the others that could be the keys as well."""
     ranks = {name: rank for name in columns if (rank := _rank(frame, name))}
     best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
-    # Beside text, an index of integers is likelier what filtering or sorting left behind.
-    texts = [name for name in best if arrays.is_text(frame.types[name])]
-    if texts and all(name in texts or is_unnamed_index(name) for name in best):
-        best = texts
+    named = [name for name in best if not is_unnamed_index(name)]
+    if named and all(_is_left_over(frame, name, named[0]) for name in best if name not in named):
+        best = named
     # Repeats rule out a later column, such as a category. In the earliest they are likelier a
     # fault, which must not hand the keys to another.
     if len(best) > 1 and [name for name in best if is_distinct(frame.sample[name])] != best[:1]:
@@ -133,6 +132,19 @@ def _rank(frame: Frame, name: str) -> _Rank | None:
         # Frames that were joined end to end each numbered their own rows.
         return _Rank.UNMARKED if is_distinct(sample) else _Rank.ROW_NUMBERS
     return _Rank.NOUN if named_like_noun(name) else _Rank.UNMARKED
+
+
+def _is_left_over(frame: Frame, index: str, column: str) -> bool:
+    """Whether an unnamed index is likelier what filtering or sorting left than the keys."""
+    if arrays.is_text(frame.types[column]):
+        return True
+    numbers = frame.sample[index].to_pylist()
+    # A few integers may well be distinct without being ids, but not a hundred.
+    return (
+        arrays.is_integer(frame.types[index])
+        and (len(numbers) >= 100 or set(numbers) <= set(range(2 * frame.rows)))
+        and is_distinct(frame.sample[column])
+    )
 
 
 def _could_be_ids(frame: Frame, name: str, rank: _Rank | None) -> bool:
