@@ -102,9 +102,11 @@ ABC = ["a", "b", "c"]
         ({"item_id": [7, 5, 9]}, None, "", ["7", "5", "9"]),
         ({"item_id": [2, 0, 1]}, None, "", ["2", "0", "1"]),
         ({"id": [0, 1, 2], "label": ABC}, None, "", ABC),
-        ({"id": [2, 0, 1], "label": ABC}, None, "", ["b", "c", "a"]),
-        ({"id": [2, 0, 1], "label": ABC}, None, "--key-column label", ["b", "c", "a"]),
-        ({"n": [2.0, 0.0, 1.0]}, ABC, "", ["b", "c", "a"]),
+        ({"item_id": [2, 0, 1], "title": ABC}, None, "", "--row-column"),
+        ({"item_id": [2, 0, 1], "title": ABC}, None, "--row-column item_id", ["b", "c", "a"]),
+        ({"item_id": [3, 1, 2], "title": ABC}, None, "--row-column none", ["3", "1", "2"]),
+        ({"sku": ABC, "popularity_rank": [2, 0, 1]}, None, "--key-column sku", "--row-column"),
+        ({"idx": [2.0, 0.0, 1.0]}, ABC, "", ["b", "c", "a"]),
         ({"sku": ABC, "row": ["2", "0", "1"]}, None, "", ["b", "c", "a"]),
         ({"sku": ABC, "row": [1, 2, 3]}, None, "", "runs from 1 to 3"),
         ({"sku": ABC, "row": [0, 2, 5]}, None, "", "runs from 0 to 5"),
@@ -128,3 +130,12 @@ def test_row_numbers_are_followed_or_refused(python, tmp_path, columns, index, f
         assert not out.exists()
     else:
         assert out.read_text().splitlines() == outcome
+
+
+def test_other_integers_beside_the_keys_are_warned_of(parquet, python, tmp_path):
+    source, out = parquet(sku=ABC, pos=[5, 0, 1], shop=[1, 1, 2]), tmp_path / "keys.txt"
+    convert = "-m", "rowcall", "convert", source, out, "--key-column=sku"
+    [warning] = python(*convert).stderr.split("warning:")[1:]
+    assert 'left out column "pos", which could number the rows' in warning
+    assert out.read_text().splitlines() == ABC
+    assert "warning" not in python(*convert, "--row-column=none").stderr

@@ -75,6 +75,9 @@ def frame(index=None, **columns):
         (frame(id=[Decimal(n) for n in (2**64 - 1, -2, 0, 1)], v=V), [-1, -2, 0, 1]),
         (frame(id=IDS, x=ROWS[:, 0], label=[0.0, 1, 0, 1], y=ROWS[:, 1], z=ROWS[:, 2]), IDS),
         (pd.DataFrame(ROWS), None),
+        (frame(x=ROWS[:, 0], y=ROWS[:, 1], GRID=ROWS[:, 2]), None),
+        (frame(MOVIEID=np.float64(IDS), **WIDE), IDS),
+        (frame(id=IDS, metadata=[{"shop": n} for n in IDS], v=V), IDS),
     ],
 )
 def test_the_keys_are_clear(source, data, keys):
@@ -90,6 +93,11 @@ def test_the_keys_are_clear(source, data, keys):
         (frame(IDS, sku=WORDS, v=V), WORDS, "left out the index"),
         (frame(sku=np.float64(IDS), v=V), None, 'left out column "sku"'),
         (frame(pd.date_range("2020", periods=4), v=V), None, "left out the index"),
+        (frame(item=[3, None, 1, 2], v=V), None, 'left out column "item"'),
+        (frame(item=[3.0, 3, 1, 2], v=V), None, 'left out column "item"'),
+        (frame(item_id=[[n] for n in IDS], v=V), None, 'left out column "item_id"'),
+        (frame(metadata=[{"id": n} for n in IDS], v=V), None, 'left out column "metadata"'),
+        (frame(a=[{"b": {"sku": w}, "c": 0.5} for w in WORDS], v=V), None, 'left out column "a"'),
         (frame(sku=IDS, v=V), IDS, 'took column "sku"'),
         (frame([0, 5, 2, 6], sku=IDS, v=V), IDS, '(left out the index|took column "sku")'),
         (frame(pd.RangeIndex(1, 5), v=V), [1, 2, 3, 4], "took the index"),
@@ -193,11 +201,29 @@ def test_two_series_are_one_row_only_with_a_warning(source):
         {"v": [" ".join(map(str, row)) for row in ROWS]},
         {"embedding": [row.tobytes() for row in ROWS]},
         {"embedding": [[1, 2]] * 4},
+        {"values": [[1, 0]] * 4},
+        {"data": [row.tobytes() for row in ROWS]},
+        {"_source": [{"t": "x", "v": row} for row in V]},
     ],
 )
 def test_a_float_beside_a_vector_in_another_form_is_not_the_table(source, column):
     with pytest.raises(ValueError, match=f'column "{next(iter(column))}".*list of floats'):
         rowcall.read_tables(source(frame(id=IDS, norm=ROWS[:, 0], **column)))
+
+
+@pytest.mark.parametrize("column", [{"codes": [[1, 0]] * 4}, {"label": [0.5, 1.0, 0.25, 0.0]}])
+def test_what_loose_floats_leave_out_is_warned_of(source, column):
+    data = frame(id=IDS, x=ROWS[:, 0], y=ROWS[:, 1], z=ROWS[:, 2], **column)
+    with pytest.warns(UserWarning, match=f'left out column "{next(iter(column))}".*tensors='):
+        check(source(data), IDS)
+    check(source(data), IDS, tensors=["x..z"])
+
+
+def test_a_named_index_that_only_starts_by_counting_is_the_keys(source):
+    ids, rows = [*range(1100), *range(5000, 5100)], np.tile(ROWS, (300, 1))
+    data = frame(pd.Index(ids, name="movie"), title=[f"t{n}" for n in ids], v=list(rows))
+    with pytest.warns(UserWarning, match='left out column "title"'):
+        check(source(data), ids, rows)
 
 
 def dense(values):

@@ -158,6 +158,35 @@ def test_numbered_files_are_joined_in_numeric_order(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("names", "whole"),
+    [
+        (["train-00000-of-00002", "train-00001-of-00002"], True),
+        (["train-1-of-2-3fa", "train-2-of-2-c07"], True),
+        (["train-00000-of-00003", "train-00002-of-00003"], False),
+        (["train-0-of-2-3fa", "train-0-of-2-c07"], False),
+        (["train-0-of-1", "train-1-of-2"], False),
+    ],
+)
+def test_files_that_count_themselves_must_all_be_there(tmp_path, names, whole):
+    for at, name in enumerate(names):
+        write(tmp_path / f"{name}.parquet", TABLE.slice(6 * at, 6))
+    refused = pytest.raises(ValueError, match=r"2 files named train-\*, and they are not the")
+    with contextlib.nullcontext() if whole else refused:
+        check(tmp_path)
+
+
+@pytest.mark.parametrize(("numbers", "gap"), [((0, 2), "between p0 and p2"), ((2, 3), "before p2")])
+def test_a_gap_in_the_files_of_a_dense_table_is_warned_of(tmp_path, numbers, gap):
+    for at, number in enumerate(numbers):
+        write(tmp_path / f"p{number}", TABLE.slice(6 * at, 6))
+    check(tmp_path)
+    with pytest.warns(UserWarning, match=f"may be missing {gap}"):
+        check(tmp_path, None, key_column="none")
+    write(tmp_path / "p1", TABLE[:0])
+    check(tmp_path, None, key_column="none")
+
+
+@pytest.mark.parametrize(
     ("indexes", "keys"),
     [
         ((range(6), range(6)), None),

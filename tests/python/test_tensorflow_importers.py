@@ -164,9 +164,51 @@ def test_ids_beside_the_rows_are_warned_of(tmp_path):
         [layers.IntegerLookup(vocabulary=ids, name="skus"), layers.Embedding(13, 3)]
     )
     model(ids)
-    for source in state.write(str(tmp_path / "ckpt")), tmp_path / "plain.h5", model:
+    model.save(tmp_path / "model.h5")
+    for source in state.write(str(tmp_path / "ckpt")), *tmp_path.glob("*.h5"), model:
         with pytest.warns(UserWarning, match='left out "skus.*could be the ids'):
             rowcall.read_tables(source)
+
+
+def test_a_map_from_ids_to_a_few_of_the_rows_is_warned_of(tmp_path):
+    skus = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, -1)
+    skus.insert(["a", "b"], tf.constant([1, 0], tf.int64))
+    state = tf.train.Checkpoint(embeddings=tf.Variable(ROWS), skus=skus)
+    with pytest.warns(UserWarning, match='left out "skus.*could be the ids'):
+        assert list(rowcall.read_tables(state.write(str(tmp_path / "ckpt")))) == ["embeddings"]
+
+
+def subclassed(**layers):
+    class Towers(tf.keras.Model):
+        def call(self, ids):
+            return sum(getattr(self, name)(ids) for name in layers)
+
+    model = Towers(name="towers")
+    for name, layer in layers.items():
+        setattr(model, name, layer)
+    model.compile("adam", "mse")
+    model.train_on_batch(np.ones(4, np.int32), np.ones((4, 3)))
+    return model
+
+
+def test_a_layer_that_is_filed_by_its_attribute_is_warned_of(tmp_path):
+    embedding = tf.keras.layers.Embedding
+    model = subclassed(users=embedding(5, 3, name="users"), films=embedding(6, 3))
+    model.save_weights(path := tmp_path / "model.weights.h5")
+    with pytest.warns(UserWarning, match="left out films/vars/0, which"):
+        assert list(rowcall.read_tables(path)) == ["users"]
+    found = rowcall.read_tables(path, tensors={"films": "films/vars/0"})
+    assert_array_equal(found["films"], model.films.get_weights()[0])
+
+
+def test_towers_whose_variables_share_a_name_are_numbered(tmp_path):
+    users, films = (tf.keras.Sequential([tf.keras.layers.Embedding(n, 3)]) for n in (5, 6))
+    model = subclassed(user_tower=users, item_tower=films)
+    state = tf.train.Checkpoint(model=model, optimizer=model.optimizer)
+    tables = rowcall.read_tables(state.write(str(tmp_path / "ckpt")))
+    assert list(tables) == ["towers.0", "towers.1"]
+    for rows, tower in zip(tables.values(), (users, films), strict=True):
+        assert_array_equal(rows, tower.get_weights()[0])
 
 
 def test_plain_hdf5_is_read_in_blocks(tmp_path):

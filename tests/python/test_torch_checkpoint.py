@@ -74,10 +74,26 @@ def test_the_models_tables_are_taken_by_any_path_to_it(save, caplog):
     assert list(rowcall.read_tables(save({"model.emb.weight": WEIGHT}))) == ["model.emb"]
 
 
+@pytest.mark.parametrize("flatten", [False, True])
+def test_an_optimiser_is_known_by_its_param_groups(save, flatten):
+    from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict
+
+    model = torch.nn.ParameterDict({"item_embeddings": WEIGHT.clone()})
+    options = StateDictOptions(flatten_optimizer_state_dict=flatten)
+    weights, moments = get_state_dict(model, torch.optim.Adam(model.parameters()), options=options)
+    state = {"net": weights, "adam": moments}
+    for source in state, save(state):
+        assert list(rowcall.read_tables(source)) == ["net.item_embeddings"]
+    assert list(rowcall.read_tables(save(weights | moments))) == ["item_embeddings"]
+
+
 def test_what_is_left_out_is_warned_of(save):
     model = {"emb.weight": WEIGHT}
     for name, other in {
         "ids": torch.arange(20) * 3,
+        "item_ids": torch.arange(20.0) * 3,
+        "skus": np.arange(20) * 3,
+        "titles": np.array([f"w{n}" for n in range(20)]),
         "words": [f"w{n}" for n in range(20)],
         "vocabulary": {f"w{n}": n for n in range(20)},
         "spare_embedding": -WEIGHT,

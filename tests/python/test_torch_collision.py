@@ -42,6 +42,12 @@ def test_it_is_keyed_by_raw_id(live, tmp_path, source):
     assert np.array_equal(served, rows_of(module, [*KNOWN, 5]))
 
 
+def test_a_map_in_a_plain_dict_is_warned_of(tmp_path):
+    state = {name: tensor for name, tensor in trained().state_dict().items() if tensor.ndim}
+    with pytest.warns(UserWarning, match=r"by slot.*rowcall\.read_tables"):
+        rowcall.publish(tmp_path, state)
+
+
 def test_a_full_map_that_has_evicted(live):
     module = rec.collision_collection()
     for step in range(12):

@@ -93,11 +93,13 @@ def test_a_release_with_a_known_flaw_is_warned_of(tmp_path, monkeypatch, recwarn
     [
         torch.arange(20) * 7,
         torch.arange(20, dtype=torch.int32).flip(0)[:, None],
+        torch.arange(20, dtype=torch.int16) * 7,
+        torch.arange(20.0) * 7,
         list(range(100, 120)),
         [f"word{n}" for n in range(19)],
         {f"word{n}": n for n in range(20)},
     ],
-    ids=["tensor", "column", "list", "words without padding", "vocabulary"],
+    ids=["tensor", "column", "int16", "floats", "list", "words without padding", "vocabulary"],
 )
 def test_ids_beside_the_rows_are_warned_of(tmp_path, ids):
     for state in {"embeddings": WEIGHT}, {"state_dict": {"embeddings": WEIGHT}}:
@@ -119,6 +121,26 @@ def test_a_buffer_is_warned_of_unless_it_cannot_be_ids(recwarn, caplog):
     model.register_buffer("item_ids", torch.arange(20) + 1)
     with pytest.warns(UserWarning, match='left out "item_ids"'):
         rowcall.read_tables(model)
+
+
+def test_a_matrix_outside_any_embedding_layer_is_warned_of():
+    model = nn.ModuleDict({"user_emb": nn.Embedding(3, 4), "rnn": nn.GRU(4, 4)})
+    model.item_factors = nn.Parameter(WEIGHT.clone())
+    for source in model, model.state_dict():
+        with pytest.warns(UserWarning, match="left out item_factors, which"):
+            assert list(rowcall.read_tables(source)) == ["user_emb"]
+        assert torch.equal(rowcall.read_tables(source, tensors={"t": "item_factors"})["t"], WEIGHT)
+
+
+def test_a_layer_may_be_named_like_an_optimiser():
+    state = {"optim_emb.weight": WEIGHT, "user_emb.weight": -WEIGHT, "optim_b.emb.sum": WEIGHT + 1}
+    assert list(rowcall.read_tables(state)) == ["optim_emb", "user_emb"]
+
+
+def test_a_frame_beside_the_tensors_is_warned_of():
+    state = {"emb": WEIGHT, "meta": pytest.importorskip("pandas").DataFrame({"sku": [7]})}
+    with pytest.warns(UserWarning, match='left out "meta", a DataFrame'):
+        assert list(rowcall.read_tables(state)) == ["emb"]
 
 
 def test_a_checkpoints_only_tensor_is_taken_whatever_its_name():

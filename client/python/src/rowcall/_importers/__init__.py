@@ -11,7 +11,7 @@ from .. import _dtypes
 from .._errors import InvalidArgumentError
 from .._rows import RowStream, to_array
 from .._tables import Keyed
-from . import checkpoint, distributed, formats, keras, pytorch, tabular
+from . import checkpoint, distributed, formats, keras, pytorch, state_dict, tabular
 from .catalog import Catalog, reading
 
 
@@ -62,6 +62,7 @@ def read_tables(
 def open_table(name: str, value: object) -> object:
     """What one entry of publish()'s dict stands for."""
     source = f'table "{name}"'
+    state_dict.warn_of_id_map(name)
     if isinstance(value, str | os.PathLike):
         return _open(value, None, None).take_one(name)
     if tabular.is_frame(value) and not tabular.stands_for_array(value, source):

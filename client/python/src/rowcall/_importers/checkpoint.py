@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,11 @@ def from_prefix(prefix: str, parts_strategy: str | None) -> Catalog:
         # Keras exports a second copy of each variable.
         if matrix and not slot and not embedding and not name.startswith("_all_variables/"):
             catalog.doubtful.append(name)
+    # The variables of a nested Sequential are all named after the outer model.
+    uses = Counter(entry.table for entry in catalog.entries.values() if entry.embedding)
+    for key, entry in catalog.entries.items():
+        if uses[entry.table] > 1 and _LISTED.search(name := key.removesuffix(_VALUE)):
+            catalog.entries[key] = entry._replace(table=f"{entry.table}.{name.rpartition('/')[2]}")
     return catalog
 
 
@@ -126,6 +132,10 @@ class _Checkpoint:
             and (self.dtypes[name].is_integer or self.dtypes[name].name == "string")
             and not (name == key or self.keys_of(name))
         }
+        # A hash table of integers can map ids to any few of the rows.
+        for name, kind in self.dtypes.items():
+            if kind.is_integer and name != key and (keys := self.keys_of(name)):
+                ids[keys] = shape[0]
         warnings = could_be_ids(key, shape[0], ids)
         return Found(RowStream(shape, dtype, read), f'"{key}"', warnings=warnings)
 

@@ -113,9 +113,10 @@ def _model_prefix(metadata: _Metadata) -> str:
 
 
 def _list_lengths(folder: Path, metadata: _Metadata) -> dict[str, int]:
-    """Of the lists and dicts that could be ids. Each item of a dict is saved by itself."""
+    """Of the lists, arrays and dicts that could be ids, and 0 for every other object."""
+    # Each item of a dict is saved by itself.
     parents = {name: ".".join(metadata.paths.get(name, ())[:-1]) for name in metadata.objects}
-    lengths = dict(Counter(filter(None, parents.values())))
+    lengths = dict.fromkeys(metadata.objects, 0) | Counter(filter(None, parents.values()))
     for name, place in metadata.objects.items():
         if place.length <= _LARGEST_LIST_BYTES and not state_dict.is_optimizer_state(name):
             # No table depends on an object, so it need not be readable.
@@ -123,6 +124,10 @@ def _list_lengths(folder: Path, metadata: _Metadata) -> dict[str, int]:
                 value = distcp.read_object(_extent(folder, name, place))
                 if state_dict.is_list_of_ids(value):
                     lengths[name] = len(value)
+                elif getattr(value, "kind", "").endswith(".multiarray._reconstruct"):  # NumPy's.
+                    _, shape, dtype, *_ = value.state
+                    if dtype.arguments[0][0] in "iuOSU" or state_dict.named_like_ids(name):
+                        lengths[name] = to_sizes(shape)[0] if shape[1:] in ((), (1,)) else 0
     return lengths
 
 

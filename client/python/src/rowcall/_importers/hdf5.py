@@ -21,8 +21,8 @@ def from_file(path: Path) -> Catalog:
     with _open(path) as file:
         datasets = _datasets(file)
         config = file.attrs.get("model_config")
-        layers = _embedding_layers(config) if config else set()
-        ids = {
+        layers, vocabularies = _read_config(config or "{}")
+        ids = vocabularies | {
             name: len(data)
             for name, data in datasets.items()
             if data.ndim == 1 and data.dtype.kind in "iuSO" and not _OPTIMIZER.search(name)
@@ -36,7 +36,7 @@ def from_file(path: Path) -> Catalog:
             found = Found(rows, f'dataset "{name}"', warnings=could_be_ids(name, len(rows), ids))
             read = functools.partial(_checked, path, found, _problem(data, layer))
             catalog.entries[name] = Entry(table_name(layer or name), data.shape, read, embedding)
-            if matrix and not embedding and not re.search(r"kernel(:0)?$|/vars/\d+$", name):
+            if matrix and not embedding and not _is_kernel(name, data):
                 catalog.doubtful.append(name)
     return catalog
 
@@ -55,16 +55,28 @@ def _datasets(file: Any) -> dict[str, Any]:
     return {name: one for name, one in objects.items() if getattr(one, "shape", None)}
 
 
-def _embedding_layers(config: str | bytes) -> set[str]:
+def _read_config(config: str | bytes) -> tuple[set[str], dict[str, int]]:
+    """The names of the Embedding layers, and the size of each lookup layer's vocabulary."""
     names = set()
+    vocabularies = {}
 
     def note(layer: dict[str, Any]) -> dict[str, Any]:
         if {"name", "input_dim", "output_dim"} <= layer.keys():
             names.add(layer["name"])
+        elif {"name", "vocabulary"} <= layer.keys():
+            listed = layer["vocabulary"] if isinstance(layer["vocabulary"], list) else ()
+            vocabularies[layer["name"]] = int(layer.get("vocabulary_size") or len(listed))
         return layer
 
     json.loads(config, object_hook=note)
-    return names
+    return names, vocabularies
+
+
+def _is_kernel(name: str, data: Any) -> bool:
+    """save_weights() may file a layer by its attribute, so a lone matrix may be an Embedding's."""
+    if re.search(r"/vars/\d+$", name):
+        return len(data.parent) > 1 or bool(re.search(r"(^|/)dense(_\d+)?/vars/0$", name))
+    return bool(re.search(r"kernel(:0)?$", name))
 
 
 def _layer_of(name: str, data: Any, layers: set[str]) -> str | None:

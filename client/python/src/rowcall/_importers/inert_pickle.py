@@ -5,7 +5,7 @@ import pickle
 from typing import Any, ClassVar
 
 # A sound pickle asks to call only what rebuilds values of these packages.
-_VALUE_PACKAGES = "collections", "pathlib", "torch"
+_VALUE_PACKAGES = "_codecs", "collections", "numpy", "pathlib", "torch"
 
 
 class Inert:

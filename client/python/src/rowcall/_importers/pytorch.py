@@ -3,6 +3,7 @@
 import functools
 import re
 import sys
+import warnings
 import zipfile
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .._errors import InvalidArgumentError, require
 from .._torch.sharded import is_sharded
-from . import pt_refusal, state_dict
+from . import pt_refusal, state_dict, tabular
 from .catalog import Catalog, Entry, Found, warn_of_unsafe_reader
 from .state_dict import identity, name_of_table
 
@@ -53,6 +54,9 @@ def from_module(model: Any, *, live: bool = False) -> Catalog:
                 quantized[match[1]] = name
     catalog = Catalog(f"the {type(model).__name__}", doubtful=list(quantized) if found else [])
     found |= {path: (name_of_table(path), name, not found) for path, name in quantized.items()}
+    loose = _loose_matrices(model, {path: tensors[name] for path, (_, name, _) in found.items()})
+    catalog.doubtful += loose
+    tensors |= loose
     reader = state_dict.Tensors(catalog.source, tensors, {}, live)
 
     def read(path: str, name: str) -> Found:
@@ -71,12 +75,22 @@ def from_module(model: Any, *, live: bool = False) -> Catalog:
     for path, (table, name, taken) in found.items():
         shape = tuple(tensors[name].shape)
         catalog.entries[path] = Entry(table, shape, functools.partial(read, path, name), taken)
+    catalog.other = {
+        name: Entry(name_of_table(name), (), functools.partial(reader.read, name), False)
+        for name in loose
+    }.get
     return catalog
 
 
 def from_state_dict(state: Mapping[Any, Any], source: str) -> Catalog:
     model = next((f"{k}." for k in state_dict.MODEL_KEYS if isinstance(state.get(k), Mapping)), "")
     flat = dict(_flatten(state))
+    for name in [name for name, value in flat.items() if _has_columns(value)]:
+        warnings.warn(
+            f'{source}: left out "{name}", a {type(flat.pop(name)).__name__} that could hold ids '
+            "or a table; pass it by itself, or publish rowcall.Keyed(ids, rows)",
+            stacklevel=3,
+        )
     tensors = {name: value for name, value in flat.items() if hasattr(value, "shape")}
     lists = {name: len(value) for name, value in flat.items() if name not in tensors}
     return state_dict.from_tensors(source, tensors, lists, model=model)
@@ -104,7 +118,7 @@ def from_file(path: Path) -> Catalog:
 
 
 def _flatten(state: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The tensors, and the lists that could be ids."""
+    """The tensors, and the lists and frames that could be ids."""
     for key, value in state.items():
         if state_dict.is_list_of_ids(value):
             yield f"{prefix}{key}", value
@@ -112,8 +126,35 @@ def _flatten(state: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _flatten(dict(enumerate(value)), f"{prefix}{key}.")
         elif isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}.")
-        elif getattr(value, "ndim", 0):
+        elif _has_columns(value) or getattr(value, "ndim", 0):
             yield f"{prefix}{key}", value
+        elif "param_groups" in f"{prefix}{key}":  # The name alone marks an optimiser.
+            yield f"{prefix}{key}", ()
+
+
+def _has_columns(value: Any) -> bool:
+    return tabular.is_frame(value) and getattr(value, "ndim", 2) == 2
+
+
+def _loose_matrices(model: Any, tables: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that could be tables, outside the layers at the paths in `tables`."""
+    nn = sys.modules["torch"].nn
+    inside = tuple(_join(path, "") for path in tables)
+    taken = set(map(identity, tables.values()))
+    parameters = {
+        _join(path, name): parameter
+        for path, module in model.named_modules()
+        if not isinstance(module, nn.Linear) and not type(module).__module__.startswith("fbgemm")
+        for name, parameter in module._parameters.items()
+        if parameter is not None and not nn.parameter.is_lazy(parameter)
+    }
+    return {
+        name: parameter
+        for name, parameter in parameters.items()
+        if not name.startswith(inside)
+        and state_dict.could_be_table(name, parameter, parameters)
+        and identity(parameter) not in taken
+    }
 
 
 def _own_state(module: Any) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import functools
 import re
 import sys
-from collections.abc import Hashable, Mapping
+import warnings
+from collections.abc import Container, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from .._torch.chunks import Chunked, Unopened
 from .._torch.sharded import LiveTable, is_sharded
 from .catalog import Catalog, Entry, Found, named_like_embedding, table_name
 from .left_out import could_be_ids
+from .tabular.names import named_like_id
 
 # Where training checkpoints keep the model, beside the optimiser.
 MODEL_KEYS = "state_dict", "model_state_dict", "model"
@@ -28,10 +30,13 @@ _NOT_PART_OF_A_NAME = re.compile(
     r"|(^|\.)weight$"
 )
 _OPTIMIZER_STATE = re.compile(
-    r"(^|\.)((\w+_)?optim(i[sz]er)?s?(_\w+)?|opt\w*\.state|state\..*\.weight)\."
+    r"(^|\.)(optim(i[sz]er)?s?(_state\w*)?|opt\w*\.state|state\..*\.weight)\."
+    # A layer can have such a name too, as in optim_emb.weight.
+    r"|(^|\.)(\w+_)?optim(i[sz]er)?s?(_\w+)?\.(?!(.*\.)?weight$)"
 )
 _COLLISION_LAYER = re.compile(r"(.*\.|)_embedding_module\.(?:embedding_bags|embeddings)\.([^.]+)")
 _MAPS = "_managed_collision_modules."
+_SAMPLE_IDS = 1000
 
 
 class Tensors:
@@ -47,13 +52,14 @@ class Tensors:
         self._source = source
         self._tensors = tensors
         self._live = live
-        lengths = {name: t.shape[0] for name, t in tensors.items() if _could_be_ids(t)} | {**lists}
+        lengths = {n: t.shape[0] for n, t in tensors.items() if _could_be_ids(n, t)} | {**lists}
+        optimizers = _optimizer_prefixes([*tensors, *lists])
         self._id_counts = {
             name: count
             for name, count in lengths.items()
             if count > 1
             and _MAPS not in name
-            and not is_optimizer_state(f"{name}.")
+            and not (is_optimizer_state(f"{name}.") or name.startswith(optimizers))
             and not _is_row_numbers(tensors.get(name))
         }
 
@@ -96,7 +102,10 @@ class Tensors:
                 "ids, or publish rowcall.Keyed(raw_ids, rows)",
             )
         tensor = self._tensors[name]
-        return () if _could_be_ids(tensor) else could_be_ids(name, tensor.shape[0], self._id_counts)
+        if _could_be_ids(name, tensor) and "float" not in str(tensor.dtype):
+            return ()
+        others = {other: count for other, count in self._id_counts.items() if other != name}
+        return could_be_ids(name, tensor.shape[0], others)
 
 
 def from_tensors(
@@ -112,18 +121,14 @@ def from_tensors(
     Tables are taken from among the names that start with `model`. Unless `full_names` is set,
     those are listed without it.
     """
+    optimizers = _optimizer_prefixes([*tensors, *lists])
+    candidates = [name for name in tensors if not name.startswith(optimizers)]
     own = {
         name: name.removeprefix(model)
-        for name in tensors
+        for name in candidates
         if name.startswith(model) and not is_optimizer_state(name.removeprefix(model))
     }
-    matrices = [
-        name
-        for name, tensor in tensors.items()
-        if len(tensor.shape) == 2
-        and "float" in str(tensor.dtype)
-        and not (name.endswith("weight") and name.removesuffix("weight") + "bias" in tensors)
-    ]
+    matrices = [name for name in candidates if _is_lone_matrix(name, tensors[name], tensors)]
     weights = [name for name in matrices if name in own and name.rpartition(".")[2] == "weight"]
     named = [name for name in matrices if name in own and named_like_embedding(own[name])]
     quantized = [name for name in own if _is_quantized_table(name, tensors[name])]
@@ -135,8 +140,11 @@ def from_tensors(
         for name in matrices
         if name not in own and named_like_embedding(name) and not is_optimizer_state(name)
     ]
+    loose = [name for name in own if could_be_table(name, tensors[name], tensors)]
     doubtful = [
-        n for n in weights + quantized + elsewhere if identity(tensors[n]) not in first_user
+        name
+        for name in dict.fromkeys(weights + loose + quantized + elsewhere)
+        if identity(tensors[name]) not in first_user
     ]
 
     reader = Tensors(source, tensors, lists, live=is_sharded(tensors))
@@ -148,6 +156,23 @@ def from_tensors(
         entry = Entry(table, tuple(tensors[name].shape), read, name in chosen)
         catalog.entries.setdefault(shown, entry)
     return catalog
+
+
+def could_be_table(name: str, tensor: Any, names: Container[str]) -> bool:
+    """A matrix that is not named as those of linear, recurrent and attention layers are."""
+    return _is_lone_matrix(name, tensor, names) and (
+        named_like_embedding(name) or not re.search("weight|kernel", name)
+    )
+
+
+def warn_of_id_map(name: str) -> None:
+    """For a table of publish()'s dict, where no name has a meaning."""
+    if name.endswith("._mch_sorted_raw_ids"):
+        warnings.warn(
+            f'table "{name}" is part of a managed-collision map, and a plain dict publishes the '
+            "map's table by slot; to key it by raw id, publish rowcall.read_tables(state_dict)",
+            stacklevel=5,
+        )
 
 
 def name_of_table(path: str) -> str:
@@ -168,6 +193,10 @@ def find_id_map(layer: str) -> str | None:
 
 def is_optimizer_state(name: str) -> bool:
     return bool(_OPTIMIZER_STATE.search(name))
+
+
+def named_like_ids(name: str) -> bool:
+    return named_like_id(name.removesuffix("s"))
 
 
 def is_list_of_ids(value: object) -> bool:
@@ -195,10 +224,30 @@ def has_memory(tensor: Any) -> bool:
     )
 
 
-def _could_be_ids(tensor: Any) -> bool:
-    return tuple(tensor.shape[1:]) in ((), (1,)) and bool(
-        re.search(r"int(32|64)$|^object$|^[<|][SU]", str(tensor.dtype))
+def _optimizer_prefixes(names: Iterable[str]) -> tuple[str, ...]:
+    """Whatever an optimiser is saved as, it has param_groups beside its state."""
+    owners = {match[1] for name in names if (match := re.match(r"(.*\.|)param_groups\b", name))}
+    return tuple(owner + part for owner in owners for part in ("state.", "param_groups"))
+
+
+def _is_lone_matrix(name: str, tensor: Any, names: Container[str]) -> bool:
+    """Of floats, and without a bias."""
+    return (
+        len(tensor.shape) == 2
+        and "float" in str(tensor.dtype)
+        and not (name.endswith("weight") and name.removesuffix("weight") + "bias" in names)
     )
+
+
+def _could_be_ids(name: str, tensor: Any) -> bool:
+    if tuple(tensor.shape[1:]) not in ((), (1,)):
+        return False
+    if not re.search(r"\bfloat(16|32|64)$|\bu?int8$", str(tensor.dtype)):
+        return bool(re.search(r"int(16|32|64)$|^(object|str|string)$|^[<|][SU]", str(tensor.dtype)))
+    # Most tensors of these types are biases, scales or masks.
+    in_memory = has_memory(tensor) or isinstance(tensor, np.ndarray)
+    first = tensor[:_SAMPLE_IDS].flatten().tolist() if in_memory else []
+    return named_like_ids(name) or 1 < len({n for n in first if n % 1 == 0}) == len(first)
 
 
 def _is_row_numbers(tensor: Any) -> bool:

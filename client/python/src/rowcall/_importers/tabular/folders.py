@@ -1,6 +1,7 @@
 """Finds the files that make up a table, at a path or a URL."""
 
 import errno
+import itertools
 import os
 import re
 import urllib.parse
@@ -179,6 +180,8 @@ def _join(source: str, files: dict[PurePosixPath, File]) -> Frame:
         else:
             warnings.append(f"left out {path}, which is {kinds[path]} and not {kind}")
 
+    parts = [path for path in files if kinds[path] in (kind, formats.EMPTY)]
+    _check_count(source, parts)
     for name, values in _partitions(list(chosen)).items():
         for path, value in values.items():
             chosen[path].implied[name] = value
@@ -187,7 +190,38 @@ def _join(source: str, files: dict[PurePosixPath, File]) -> Frame:
     if len(words) > 1:
         first_two = " and ".join("/".join(some) or "the others" for some in sorted(words)[:2])
         warnings.append(f"joined {first_two} into one table; if they are two, pass each by itself")
-    return Frame(source, list(chosen.values()), warnings)
+    frame = Frame(source, list(chosen.values()), warnings)
+    frame.gap = _find_gap(parts)
+    return frame
+
+
+def _check_count(source: str, paths: list[PurePosixPath]) -> None:
+    """Names such as train-00000-of-00003 say how many files there are."""
+    groups: dict[PurePosixPath, list[tuple[int, int]]] = {}
+    for path in paths:
+        if match := re.match(r"(.*?)([0-9]+)[-_]of[-_]([0-9]+)", path.name):
+            group = groups.setdefault(path.with_name(f"{match[1]}*"), [])
+            group.append((int(match[2]), int(match[3])))
+    for pattern, group in groups.items():
+        for _, total in group:
+            if not total == len(group) == len(set(group)):
+                raise InvalidArgumentError(
+                    f"{source} has {len(group)} files named {pattern}, and they are not the "
+                    f"{total} parts that their names count; add the missing ones, and move away "
+                    "those of other exports"
+                )
+
+
+def _find_gap(paths: list[PurePosixPath]) -> str | None:
+    """Where the first number that tells two neighbours apart skips a value."""
+    for before, after in itertools.pairwise(paths):
+        numbers = (map(int, re.findall(r"[0-9]+", str(path))) for path in (before, after))
+        low, high = next(((a, b) for a, b in zip(*numbers, strict=False) if a != b), (0, 0))
+        if high - low > 1:
+            return f"between {before} and {after}"
+        if low > 1 and before == paths[0]:
+            return f"before {before}"
+    return None
 
 
 def _partitions(paths: list[PurePosixPath]) -> dict[str, dict[PurePosixPath, Any]]:

@@ -42,6 +42,7 @@ class Frame:
         self.rows = sum(part.rows for part in self.parts)
         self.index: list[str] = []
         self.lost_index: str | None = None  # Describes one that cannot be matched to the rows.
+        self.gap: str | None = None  # Where the numbers of its files skip one.
         with reading(f"the pandas metadata of {source} cannot be read"):
             self._find_index()
         with reading(f"the files of {source} are not parts of one table; pass each by itself"):

@@ -24,7 +24,9 @@ def read_id_map(frame: Frame, key_column: str | None, row_column: str | None) ->
 
     doubts: tuple[str, ...] = ()
     if key is None:
-        rest = [name for name in others if name not in numberings and name in frame.sample]
+        # Once the rows are settled, consecutive integers are as likely as any to be the keys.
+        not_keys = [name for name in numberings if row_column is None or _named_for_rows(name)]
+        rest = [name for name in others if name not in not_keys and name in frame.sample]
         has_keys = any(keys.is_distinct(frame.sample[name]) for name in rest)
         key, doubts = keys.choose_keys(frame, rest) if has_keys else (None, ())
         if key is None:
@@ -35,6 +37,14 @@ def read_id_map(frame: Frame, key_column: str | None, row_column: str | None) ->
             )
     if row_column is None:
         rows = _choose_rows(frame, [name for name in numberings if name != key])
+        doubts += tuple(
+            f"left out {describe(frame, name)}, which could number the rows; give it, or none, to "
+            "--row-column"
+            for name in others
+            if name not in (key, *numberings)
+            and _has_whole_numbers(frame, name)
+            and keys.is_distinct(frame.sample[name])
+        )
 
     found = keys.read_keys(frame, key)
     order = "the order of the file"
@@ -63,26 +73,35 @@ def _choose_rows(frame: Frame, numberings: list[str]) -> str | None:
     in_order = np.arange(frame.rows)
     if all(np.array_equal(keys.read_keys(frame, name), in_order) for name in numberings):
         return numberings[0] if numberings else None
-    # Sorting a DataFrame shuffles its index, whether or not the table was sorted with it.
-    if len(numberings) > 1 or is_unnamed_index(numberings[0]):
+    # Sorting a DataFrame shuffles its index, whether or not the table was sorted with it. Ids and
+    # ranks are consecutive too.
+    [first, *more] = numberings
+    if more or is_unnamed_index(first) or not named_like_row_number(first):
         raise InvalidArgumentError(
             f"{frame.source}: the row of each key could be in {listed(numberings)}, or be its "
             "place in the file; give the column, or none, to --row-column"
         )
-    return numberings[0]
+    return first
+
+
+def _named_for_rows(name: str) -> bool:
+    return named_like_row_number(name) or is_unnamed_index(name)
+
+
+def _has_whole_numbers(frame: Frame, name: str) -> bool:
+    kind = frame.types[name]
+    if arrays.is_text(kind):
+        return all(cell and cell.isdigit() for cell in frame.sample[name].to_pylist())
+    is_number = arrays.is_integer(kind) or arrays.is_fractional(kind)
+    return is_number and keys.is_whole(frame.sample[name])
 
 
 def _could_number_rows(frame: Frame, name: str) -> bool:
-    kind = frame.types[name]
-    named = named_like_row_number(name)
-    if arrays.is_text(kind):
-        cells = frame.sample[name].to_pylist()
-        return named and all(cell and cell.isdigit() for cell in cells)
-    if not (arrays.is_integer(kind) or arrays.is_fractional(kind)):
+    if not _has_whole_numbers(frame, name):
         return False
-    if not keys.is_whole(frame.sample[name]):
-        return False
-    if named or is_unnamed_index(name):
+    if arrays.is_text(frame.types[name]):
+        return named_like_row_number(name)
+    if _named_for_rows(name):
         return True
     try:
         return _first_of_run(keys.read_keys(frame, name)) is not None

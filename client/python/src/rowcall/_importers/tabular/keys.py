@@ -1,6 +1,7 @@
 """Which column of a frame has the keys."""
 
 import enum
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,11 +80,18 @@ def choose_keys(frame: Frame, columns: list[str]) -> Choice:
         )
 
     warnings = [f"left out an index: {frame.lost_index}"] if frame.lost_index else []
-    warnings += [
-        f"left out {describe(frame, name)}, which could be the ids; choose with {CHOOSE_KEYS}"
-        for name in columns
-        if name != chosen and _could_be_ids(frame, name, ranks.get(name))
-    ]
+    by_row_number = chosen is None or ranks[chosen] == _Rank.ROW_NUMBERS
+    for name in columns:
+        if name != chosen and _could_be_ids(frame, name, ranks.get(name)):
+            warnings.append(
+                f"left out {describe(frame, name)}, which could be the ids; choose with "
+                f"{CHOOSE_KEYS}"
+            )
+        elif by_row_number and name not in ranks and _could_hide_ids(frame, name):
+            warnings.append(
+                f"left out {describe(frame, name)}, which could hold the ids; give them a column "
+                f'with one distinct id in each row, or give "none" to {CHOOSE_KEYS}'
+            )
     if chosen and ranks[chosen] == _Rank.UNMARKED and arrays.is_integer(frame.types[chosen]):
         warnings.append(
             f"took {describe(frame, chosen)} for the keys, though no name says so; give it, or "
@@ -111,27 +119,53 @@ def is_whole(sample: Any) -> bool:
     return all(value is not None and value % 1 == 0 for value in sample.to_pylist())
 
 
+def has_fractions(frame: Frame, name: str) -> bool:
+    """Unlike integers that a null has turned into floats."""
+    return arrays.is_fractional(frame.types[name]) and any(n % 1 for n in _numbers(frame, name))
+
+
+def is_marked_as_id(frame: Frame, name: str) -> bool:
+    """In capitals, only its values tell MOVIEID from GRID."""
+    return named_like_id(name) and (
+        not name.isupper() or named_like_id(name.lower()) or not has_fractions(frame, name)
+    )
+
+
+def _numbers(frame: Frame, name: str) -> set[Any]:
+    return {n for n in frame.sample[name].drop_null().to_pylist() if not math.isnan(n)}
+
+
 def _has_key_type(kind: Any) -> bool:
     return arrays.is_text(kind) or arrays.is_integer(kind) or arrays.is_fractional(kind)
 
 
 def _rank(frame: Frame, name: str) -> _Rank | None:
     kind = frame.types[name]
-    if named_like_id(name) and name in frame.sample and not pa.types.is_boolean(kind):
+    if is_marked_as_id(frame, name) and name in frame.sample and not pa.types.is_boolean(kind):
         return _Rank.EXACTLY_ID if name.lower() in ("id", "key") else _Rank.ID
     if not _has_key_type(kind) or (arrays.is_fractional(kind) and name not in frame.index):
         return None
     if name in frame.index or is_unnamed_index(name):
         sample = frame.sample[name]
-        if sample.to_pylist() == list(range(len(sample))):
-            return _Rank.ROW_NUMBERS
+        counts = sample.to_pylist() == list(range(len(sample)))
         if not is_unnamed_index(name):
-            return _Rank.ID
+            return _Rank.ROW_NUMBERS if counts and _counts_every_row(frame, name) else _Rank.ID
+        if counts:
+            return _Rank.ROW_NUMBERS
         if arrays.is_text(kind):
             return _Rank.NOUN
         # Frames that were joined end to end each numbered their own rows.
         return _Rank.UNMARKED if is_distinct(sample) else _Rank.ROW_NUMBERS
     return _Rank.NOUN if named_like_noun(name) else _Rank.UNMARKED
+
+
+def _counts_every_row(frame: Frame, name: str) -> bool:
+    row = 0
+    for _, [column] in frame.batches([name]):
+        if not np.array_equal(column, np.arange(row, row + len(column))):
+            return False
+        row += len(column)
+    return True
 
 
 def _is_left_over(frame: Frame, index: str, column: str) -> bool:
@@ -150,9 +184,21 @@ def _is_left_over(frame: Frame, index: str, column: str) -> bool:
 def _could_be_ids(frame: Frame, name: str, rank: _Rank | None) -> bool:
     if rank == _Rank.ROW_NUMBERS:
         return False
-    if name in frame.index or named_like_id(name):
-        return True
     kind = frame.types[name]
+    if name in frame.index or is_marked_as_id(frame, name):
+        return True
     if not _has_key_type(kind) or not is_distinct(frame.sample[name]):
         return False
     return not arrays.is_fractional(kind) or is_whole(frame.sample[name])
+
+
+def _could_hide_ids(frame: Frame, name: str) -> bool:
+    """Whole floats that have nulls or repeats and are not flags, or a list or record."""
+    if arrays.is_fractional(frame.types[name]):
+        return len(_numbers(frame, name)) > 2 and not has_fractions(frame, name)
+    return _holds_key_type(frame.types[name])
+
+
+def _holds_key_type(kind: Any) -> bool:
+    fields = (arrays.plain_type(kind.field(at).type) for at in range(kind.num_fields))
+    return any(arrays.is_text(k) or arrays.is_integer(k) or _holds_key_type(k) for k in fields)

@@ -18,7 +18,6 @@ from .frame import Frame
 from .keys import CHOOSE_KEYS, Choice, describe, listed
 from .names import (
     is_unnamed_index,
-    named_like_id,
     named_like_noun,
     named_like_vector,
     numbered_series,
@@ -115,8 +114,7 @@ class _Columns:
             origin = f'the {len(names)} columns "{names[0]}" to "{names[-1]}"'
         if len(frame.parts) > 1:
             origin += f" in {len(frame.parts)} files"
-        tables = [name for name, kind in self._vectors.items() if arrays.is_fractional(kind)]
-        taken = {key, *names, *tables}
+        taken = {key, *names, *self._tables}
         left_out = listed([name for name in frame.types if name not in taken])
         if key is not None:
             table = Keyed(self._read_keys(key), rows)
@@ -126,6 +124,11 @@ class _Columns:
                 "numbered the rows through files whose names give no clear order; write a column "
                 "of ids, or number the files",
             )
+        elif frame.gap:
+            warnings += (
+                f"numbered the rows through the files, though one may be missing {frame.gap}; add "
+                "it, or write a column of ids",
+            )
         return Found(rows, origin, warnings=warnings, left_out=left_out)
 
     @functools.cached_property
@@ -133,6 +136,10 @@ class _Columns:
         """The type of the numbers in each column of vectors."""
         kinds = {name: arrays.element_type(kind) for name, kind in self.frame.types.items()}
         return {name: kind for name, kind in kinds.items() if kind is not None}
+
+    @functools.cached_property
+    def _tables(self) -> list[str]:
+        return [name for name, kind in self._vectors.items() if arrays.is_fractional(kind)]
 
     @functools.cached_property
     def _given_key(self) -> str | None:
@@ -145,7 +152,7 @@ class _Columns:
             name
             for name in self.frame.types
             if name not in (self._given_key, *self.frame.index)
-            and not (named_like_id(name) or named_like_noun(name))
+            and not (keys.is_marked_as_id(self.frame, name) or named_like_noun(name))
             and not is_unnamed_index(name)
         ]
 
@@ -200,7 +207,26 @@ class _Columns:
                 f"took all of {listed(floats)} for one row, in the order that they are stored; "
                 f"give FIRST..LAST to {CHOOSE_TABLES}",
             )
+        warnings += self._check_others(values, key, loose=not series)
         return self.read(values, Choice(key, warnings))
+
+    def _check_others(self, values: list[str], key: str | None, loose: bool) -> tuple[str, ...]:
+        """Nothing marks `loose` floats as the table, so it may be in a list, a record or bytes."""
+        frame = self.frame
+        taken = {key, *values, *frame.index}
+        others = [n for n in frame.types if n not in taken and not keys.is_marked_as_id(frame, n)]
+        opaque = [n for n in others if n not in frame.sample or "binary" in str(frame.types[n])]
+        if loose and opaque and len(values) == 1:
+            raise InvalidArgumentError(
+                f'{frame.source}: the table could be in column "{opaque[0]}" '
+                f'({frame.types[opaque[0]]}) rather than in "{values[0]}"; store it as a list of '
+                f"floats, or choose with {CHOOSE_TABLES}"
+            )
+        return tuple(
+            f'left out column "{name}", which could hold values; choose with {CHOOSE_TABLES}'
+            for name in others
+            if (loose and name in opaque) or keys.has_fractions(frame, name)
+        )
 
     def _refuse_unread_vector(self) -> None:
         """The floats beside a vector in a form that is not read are not the table."""
@@ -240,7 +266,7 @@ class _Columns:
     def _choose_keys(self, values: list[str]) -> Choice:
         if self.key_column is not None:
             return Choice(self._given_key)
-        taken = {*values, *self._vectors}
+        taken = {*values, *self._tables}
         others = [name for name in self.frame.types if name not in taken]
         as_text = [
             name for name in others if name in self._unlabelled and self._is_text_vector(name)
