@@ -258,6 +258,7 @@ class LogReader {
     ASSIGN_OR_RETURN(LogColumn found, FindLogColumn(lines, column_));
     auto& [records, column, width, has_header] = found;
     const std::vector<Text>& cells = records.cells();
+    const std::string name(has_header ? Trim(cells[column]) : "");
     const auto blank = [](Text cell) { return Trim(cell).empty(); };
     std::string grouped;
     bool has_lists = false;
@@ -274,7 +275,7 @@ class LogReader {
       }
       const Text cell = Trim(cells[column]);
       // Files were joined end to end.
-      if (has_header && SameName(cell, column_)) continue;
+      if (has_header && SameName(cell, name)) continue;
       RETURN_IF_ERROR(AtLine(records.line(), AddCell(cell)));
       RETURN_IF_ERROR(EndLine());
       if (!strings_ && LooksGrouped(cell)) {
@@ -295,7 +296,9 @@ class LogReader {
       return AddJson(Json::parse(cell));
     }
     if (IsKeyList(cell)) return AddKeys(cell);
-    return cell.empty() ? absl::OkStatus() : Add(cell);
+    // Hive has that between the items of an array.
+    for (const Text key : SplitText(cell, "\x02")) RETURN_IF_ERROR(Add(key));
+    return absl::OkStatus();
   }
 
   const bool strings_;

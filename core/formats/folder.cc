@@ -175,6 +175,14 @@ absl::Status WithText(const Part& part, ReadOptions options, Use use) {
   return ReadFile(read, options).status();
 }
 
+// The last of the lines that the user said come before the rows.
+std::string LastHeaderLine(const Tensor& text, const ReadOptions& options) {
+  if (options.text.header_lines.value_or(0) == 0) return "";
+  Lines lines(text);
+  lines.Skip(*options.text.header_lines - 1);
+  return std::string(lines.Next().value_or(""));
+}
+
 }  // namespace
 
 bool IsFolder(const std::string& path) {
@@ -192,11 +200,13 @@ absl::StatusOr<Array> ReadFolder(const ReadOptions& options) {
       parts, {},
       [](const Part& part) { return std::min(part.bytes, int64_t{1} << 20); });
   CsvLayout layout;
+  std::string header;
   RETURN_IF_ERROR(WithText(
       model, options,
       [&](const Tensor& text, const ReadOptions& in_part) -> absl::Status {
         ASSIGN_OR_RETURN(
             layout, FindCsvLayout(text, FindDelimiter(text, in_part), in_part));
+        header = LastHeaderLine(text, in_part);
         return absl::OkStatus();
       }));
   if (!layout.columns.key) {
@@ -218,6 +228,11 @@ absl::StatusOr<Array> ReadFolder(const ReadOptions& options) {
                               : options.text.header_lines.value_or(0);
     RETURN_IF_ERROR(WithText(
         part, options, [&](const Tensor& text, const ReadOptions& in_part) {
+          if (layout.sample.has_header &&
+              LastHeaderLine(text, in_part) != header) {
+            return InvalidArgument("its header is not that of {}",
+                                   Quote(model.name));
+          }
           return rows.Add(text, above, in_part);
         }));
     progress.Reached(done += part.bytes);

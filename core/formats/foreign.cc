@@ -79,6 +79,8 @@ constexpr auto kSignatures = std::to_array<Signature>({
 constexpr auto kExtensions = std::to_array<Signature>({
     {".arrow", kFeather},
     {".arrows", kFeather},
+    {".ipc", kFeather},
+    {".joblib", kPickle},
     {".onnx", {"an ONNX model", kOther, kSaveAsNpy}},
     {".tfrecord", {"a TFRecord file", kOther, kSaveAsNpy}},
     {".tfrecords", {"a TFRecord file", kOther, kSaveAsNpy}},

@@ -8,6 +8,7 @@
 #include "core/formats/json_walk.h"
 #include "core/formats/text/key_list.h"
 #include "core/formats/text/row_numbers.h"
+#include "spdlog/spdlog.h"
 
 namespace rowcall {
 namespace {
@@ -60,11 +61,11 @@ absl::StatusOr<KeyFile> ReadJsonKeys(const Tensor& text,
     if (token.depth == 1 && key) return values.Add(token);
     return InvalidArgument(
         "line {}: keys in JSON are a flat list, or an object between keys and "
-        "row numbers, and {} has no place in those; choose a member as "
-        "FILE:MEMBER",
-        token.line, Quote(token.text));
+        "row numbers, and {} has no place in those{}",
+        token.line, Quote(token.text),
+        names.range.size() > 0 ? "; choose a member as FILE:MEMBER" : "");
   };
-  RETURN_IF_ERROR(WalkJson(text, options, visit));
+  RETURN_IF_ERROR(WalkJson(text, options, visit).status());
   if (const int64_t count = values.range.size(); rows && count != rows) {
     return InvalidArgument(
         "it has {} keys for {} rows{}", count, *rows,
@@ -80,6 +81,14 @@ absl::StatusOr<KeyFile> ReadJsonKeys(const Tensor& text,
     ASSIGN_OR_RETURN(numbers, FindNumbers(names, values));
   }
   Side& keys = numbers == &values ? names : values;
+  if (numbers != nullptr && numbers->range.CountsFrom(0) &&
+      keys.range.CountsFrom(1)) {
+    spdlog::warn(
+        "{}: its {} are read as keys, but could be row numbers that count from "
+        "1; if they are, save the keys as a JSON list, in the order of the "
+        "rows",
+        Quote(options.path), keys.name);
+  }
   if (rows) RETURN_IF_ERROR(keys.keys.CheckNotMangled(options));
   ASSIGN_OR_RETURN(file.keys, keys.keys.Finish());
   if (numbers == nullptr) return file;

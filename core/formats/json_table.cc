@@ -1,7 +1,9 @@
 #include "core/formats/json_table.h"
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <string>
 
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -10,6 +12,7 @@
 #include "core/formats/text/column_names.h"
 #include "core/formats/text/key_list.h"
 #include "core/formats/text/numbers.h"
+#include "core/formats/text/row_numbers.h"
 #include "spdlog/spdlog.h"
 
 namespace rowcall {
@@ -23,6 +26,9 @@ absl::StatusOr<Array> ReadJsonTable(const Tensor& text,
   int64_t rows = 0;
   int64_t width = 0;
   int64_t in_row = 0;
+  std::string column_name;  // A key that reads like the name of a column.
+  NumberRange firsts;       // Of the rows, as they are spelled.
+  bool fractions = false;
   const auto visit = [&](const JsonToken& token) -> absl::Status {
     const auto [kind, spelling, depth, line] = token;
     if (depth == 2 && kind == Kind::kNumber) {
@@ -31,10 +37,21 @@ absl::StatusOr<Array> ReadJsonTable(const Tensor& text,
         return Annotate(NotANumber(spelling, '.'),
                         fmt::format("line {}", line));
       }
-      ++in_row;
+      if (in_row++ == 0) firsts.Add(IsInteger(spelling) ? spelling : "");
+      fractions = fractions || !IsInteger(spelling);
       return values.AppendValues<float>({&*value, 1});
     }
-    if (depth == 1 && kind == Kind::kName) return keys.Add(spelling, line);
+    if (depth == 2 && (kind == Kind::kString || kind == Kind::kOther)) {
+      return InvalidArgument(
+          "line {}: row {} has {} in place of a number{}", line, rows,
+          Quote(spelling),
+          keyed ? "; if that list is no row, choose a member as FILE:MEMBER"
+                : "");
+    }
+    if (depth == 1 && kind == Kind::kName) {
+      if (ClassifyName(spelling) == KeyName::kId) column_name = spelling;
+      return keys.Add(spelling, line);
+    }
     if (depth == 1 && kind == Kind::kEnd) {
       if (rows++ == 0) width = in_row;
       if (in_row == width) return absl::OkStatus();
@@ -53,7 +70,7 @@ absl::StatusOr<Array> ReadJsonTable(const Tensor& text,
         "convert`",
         line, Quote(spelling));
   };
-  RETURN_IF_ERROR(WalkJson(text, options, visit));
+  ASSIGN_OR_RETURN(const auto other_lists, WalkJson(text, options, visit));
   if (rows == 0) return InvalidArgument("its JSON has no vectors");
 
   Array array = {.values_from = options.tensor.empty()
@@ -64,11 +81,21 @@ absl::StatusOr<Array> ReadJsonTable(const Tensor& text,
     RETURN_IF_ERROR(keys.CheckNotMangled(options));
     ASSIGN_OR_RETURN(array.keys, keys.Finish());
     array.keys_from = "the names of the lists";
-    if (array.keys.type == KeyType::kString &&
-        ClassifyName(array.keys.StringAt(0)) == KeyName::kId) {
-      spdlog::warn("{}: {} could name a column, but each list is read as a row",
-                   Quote(options.path), DescribeKey(array.keys, 0));
-    }
+  }
+  if (!column_name.empty()) {
+    spdlog::warn("{}: {} could name a column, but each list is read as a row",
+                 Quote(options.path), Quote(column_name));
+  }
+  if (keyed || options.separate_keys) return array;
+  if (!other_lists.empty()) {
+    spdlog::warn("{}: ignoring the lists {}, which could be ids",
+                 Quote(options.path), ListNames(other_lists, std::identity()));
+  }
+  if (fractions && firsts.whole() && firsts.lowest() < firsts.highest()) {
+    spdlog::warn(
+        "{}: the whole number that starts each vector could be an id, but is "
+        "read as a value; for keys, save an object from key to vector",
+        Quote(options.path));
   }
   return array;
 }

@@ -32,7 +32,7 @@ class JsonWalker final : public nlohmann::json_sax<nlohmann::json>,
     Offer(const_cast<char*>(text_.data()));
   }
 
-  absl::Status Walk() {
+  absl::StatusOr<std::vector<std::string>> Walk() {
     std::istream stream(this);
     const bool parsed = nlohmann::json::sax_parse(stream, this);
     if (gptr() == egptr() && egptr() != text_.data() + text_.size()) {
@@ -44,7 +44,7 @@ class JsonWalker final : public nlohmann::json_sax<nlohmann::json>,
     if (gptr() != egptr())
       return InvalidArgument("binary data follows its JSON");
     if (!found_) return NotFound("it has no member {}", Quote(wanted_));
-    return absl::OkStatus();
+    return other_lists_;
   }
 
   bool null() override { return Take(Kind::kOther, "null"); }
@@ -66,6 +66,7 @@ class JsonWalker final : public nlohmann::json_sax<nlohmann::json>,
   bool binary(binary_t& /*value*/) override { return Take(Kind::kOther, ""); }
   bool key(std::string& name) override {
     if (!wanted_.empty() && inside_ < 0) {
+      name_ = name;
       path_.resize(starts_.back());
       path_ += (path_.empty() ? "" : ".") + name.substr(0, wanted_.size() + 1);
     }
@@ -87,6 +88,7 @@ class JsonWalker final : public nlohmann::json_sax<nlohmann::json>,
  private:
   static constexpr int64_t kLongestToken = int64_t{1} << 20;
   static constexpr size_t kDeepest = 64;
+  static constexpr size_t kMostOtherLists = 8;
 
   void Offer(char* at) {
     const int64_t left = text_.data() + text_.size() - at;
@@ -126,6 +128,11 @@ class JsonWalker final : public nlohmann::json_sax<nlohmann::json>,
       return false;
     }
     const bool more = Take(kind, kind == Kind::kObject ? "{" : "[");
+    if (kind == Kind::kList && inside_ < 0 && !name_.empty() &&
+        path_.find('[') == std::string::npos &&
+        other_lists_.size() < kMostOtherLists) {
+      other_lists_.push_back(name_);
+    }
     // No member of a list has a path that can be asked for.
     if (kind == Kind::kList) path_ += '[';
     starts_.push_back(path_.size());
@@ -152,6 +159,8 @@ class JsonWalker final : public nlohmann::json_sax<nlohmann::json>,
 
   std::string path_;            // The names that lead to the next value.
   std::vector<size_t> starts_;  // Its length at each open object or list.
+  std::string name_;            // The last of those names, in full.
+  std::vector<std::string> other_lists_;
   bool found_ = false;
   int inside_ = -1;  // The depth of the wanted value, while within it.
 };
@@ -189,8 +198,9 @@ bool IsJsonLines(std::string_view text, std::string_view path) {
            Trim(text.substr(first.size())).starts_with('{')));
 }
 
-absl::Status WalkJson(const Tensor& text, const ReadOptions& options,
-                      absl::FunctionRef<absl::Status(const JsonToken&)> visit) {
+absl::StatusOr<std::vector<std::string>> WalkJson(
+    const Tensor& text, const ReadOptions& options,
+    absl::FunctionRef<absl::Status(const JsonToken&)> visit) {
   return JsonWalker(text, options, visit).Walk();
 }
 

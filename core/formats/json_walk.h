@@ -5,10 +5,12 @@
 #define ROWCALL_CORE_FORMATS_JSON_WALK_H_
 
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "core/formats/array.h"
 #include "rowcall/tensor.h"
 
@@ -40,9 +42,11 @@ struct JsonToken {
 
 // Calls `visit` with each token, until it fails. If `options.tensor` names a
 // member, such as "vocab" or "model.vocab", only that member's value is
-// visited, as if it were the whole file.
-absl::Status WalkJson(const Tensor& text, const ReadOptions& options,
-                      absl::FunctionRef<absl::Status(const JsonToken&)> visit);
+// visited, as if it were the whole file. Returns the names of the first few
+// lists outside it.
+absl::StatusOr<std::vector<std::string>> WalkJson(
+    const Tensor& text, const ReadOptions& options,
+    absl::FunctionRef<absl::Status(const JsonToken&)> visit);
 
 }  // namespace rowcall
 

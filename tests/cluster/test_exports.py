@@ -64,6 +64,10 @@ ID_MAPS = [
     ("map.json", json.dumps(IDS), IDS),
     # These only look like maps.
     ("items.csv", "item_id,title\n0,Up\n1,Jaws\n2,Big\n", [0, 1, 2]),
+    ("items.csv", "id,popularity\n0,90\n1,7\n2,8\n", [0, 1, 2]),
+    ("items.csv", "item_id,original_title\n0,Up\n1,Jaws\n2,Big\n", [0, 1, 2]),
+    ("items.csv", "sku,new_users\ncat,3\ndog,9\neel,4\n", WORDS),
+    ("items.csv", "sku,cluster\ncat,0\ndog,1\neel,0\n", WORDS),
     ("items.csv", "index,item_id\n0,17\n5,4\n6,230\n", IDS),
     ("items.csv", "movieId,title\n3,Up\n1,Jaws\n2,Big\n", [3, 1, 2]),
     ("vocab.tsv", "cat\t90\ndog\t7\neel\t8\n", WORDS),
@@ -100,6 +104,8 @@ def test_a_large_json_map_is_streamed(lab):
         ("sku,code\neel,2\ncat,0\ndog,1\n", [WORDS, ["eel", "cat", "dog"]]),
         (",sku\n2,eel\n0,cat\n1,dog\n", [WORDS, ["eel", "cat", "dog"]]),
         ("eel,3\ncat,1\ndog,2\n", [WORDS, ["eel", "cat", "dog"]]),
+        ("sku,code\neel,3\ncat,1\ndog,2\n", [WORDS, ["eel", "cat", "dog"]]),
+        ("index,item,code\n0,eel,2\n1,cat,0\n2,dog,1\n", [WORDS, ["eel", "cat", "dog"]]),
         ("item_id,title\n2,eel\n0,cat\n1,dog\n", [[2, 0, 1], WORDS]),
         ("item_id,index\n17,0\n4,7\n230,2\n", [IDS]),
         ("item_id\ncat\ndog\n", [["item_id", "cat", "dog"]]),
@@ -119,6 +125,9 @@ def test_each_way_out_of_a_doubtful_map_works(lab, content, readings):
         ("map.tsv", "cat\t3\ndog\t0\neel\t1\n", "does not have each of 0 to 2"),
         ("map.csv", "sku,index\ncat,0\ndog,2\neel,0\n", "does not have each of 0 to 2"),
         ("map.csv", "sku,index\ncat,2\ndog,\neel,0\n", "does not have each of 0 to 2"),
+        ("map.csv", "sku,item_idx\ncat,2\ndog,0\neel,2\n", "does not have each of 0 to 2"),
+        ("map.tsv", "cat\t2\ndog\t0\neel\t2\n", "does not have each of 0 to 2"),
+        ("map.txt", "New York 2\nRome 0\nOslo 1\n", "line 2 has 2 cells"),
         ("map.json", '{"cat": 0, "dog": 2, "eel": 0}', '"cat" and "eel" both have the row'),
         ("map.json", '{"cat": 0, "dog": 1, "eel": 5}', "run from 0 to 5"),
         ("map.json", '{"cat": 1, "dog": 2}', "2 keys for 3 rows"),
@@ -128,6 +137,27 @@ def test_each_way_out_of_a_doubtful_map_works(lab, content, readings):
 )
 def test_a_broken_map_is_refused(lab, name, content, cause):
     assert cause in refusal(*with_keys(lab, name, content))
+
+
+@pytest.mark.parametrize(
+    ("content", "taken", "other"),
+    [
+        ("sku,index\neel,2\ncat,0\ndog,1\n", WORDS, [WORDS, ["eel", "cat", "dog"]]),
+        ("sku,rank\ncat,3\ndog,1\neel,2\n", WORDS, [WORDS, ["dog", "eel", "cat"]]),
+        ("cat 1\ndog 2\neel 3\n", WORDS, [["cat 1", "dog 2", "eel 3"]]),
+    ],
+)
+def test_a_doubtful_reading_warns_of_ways_to_settle_it(lab, content, taken, other):
+    name = "map.csv" if "," in content else "map.txt"
+    choices = re.findall(r"FILE(:[\w@-]+)", check_rows(taken, *with_keys(lab, name, content)))
+    for choice, keys in zip(choices[:2], other, strict=False):
+        assert "warning" not in check_rows(keys, *with_keys(lab, name, content, choice))
+    assert len(choices) >= len(other)
+
+
+def test_a_map_that_numpy_saved_as_floats(lab):
+    content = "".join(f"{key:.18e} {row:.18e}\n" for key, row in [(230, 2), (17, 0), (4, 1)])
+    check_rows(IDS, *with_keys(lab, "map.txt", content, ":1@2"), "--key-type", "t=integer")
 
 
 def lines(form, keys, between=","):
@@ -140,6 +170,9 @@ TABLES = {
     "hive-joined": (lines("{}\x01{}", WORDS), WORDS),
     "colon": (lines("{}:{}", IDS, " "), IDS),
     "colon-in-key": (lines("user:{} {}", IDS, " "), [f"user:{i}" for i in IDS]),
+    "colon-and-words": (lines("{}:{}", WORDS, " "), WORDS),
+    "versions": (lines("{}:3.9,{}", WORDS), [f"{w}:3.9" for w in WORDS]),
+    "arxiv": (lines("arxiv:2301.{},{}", IDS), [f"arxiv:2301.{i}" for i in IDS]),
     "semicolons": ("id,features\n" + lines("{},{}", IDS, ";"), IDS),
     "r": ('"V1" "V2"\n' + lines('"{} x" {}', WORDS, " "), [f"{w} x" for w in WORDS]),
     "cleora": ("3 2\n" + lines("{} 12 {}", IDS, " "), IDS),
@@ -201,6 +234,8 @@ def test_ids_that_were_written_as_floats(tmp_path):
     assert "float32" in check_rows([1, 2, 2**25], *source([1, 2, f"{2**25}.0"], *integer))
     for spoiled in ["4.5", "1.2E+7", f"{2**53}.0"]:
         assert "line 3" in refusal(*source([17, spoiled, 230], *integer))
+    path = write(tmp_path / "t.csv", "id;x;y\n12.000;0,5;1,5\n")
+    assert "thousands" in refusal("--table", f"t={path}", *integer)
 
 
 @pytest.mark.parametrize(
@@ -210,7 +245,12 @@ def test_ids_that_were_written_as_floats(tmp_path):
         ("(7,0.5,1.5)\n(8,NA,2.5)\n(9,0.5,1.5)\n", 'line 2: .*"NA" is not a number'),
         ("0,1\n0.5,1.5\n0,1\n2.5,3.5\n", "line 3 repeats the header"),
         ('{"a": [1, 2],\n"b": [3]}', "line 2: row 1 has 1 values"),
-        ('{"a": [1, null]}', '"null" has no place'),
+        ('{"a": [1, null]}', 'row 0 has "null" in place of a number'),
+        ("7\x010.5\x021.5\n\\N\x012.5\x023.5\n", "line 2: .*NULL"),
+        (
+            "id,0,1\n7,0.5,1.5\nid,1,0\n8,2.5,3.5\n",
+            "line 3 is a header with the columns in another",
+        ),
     ],
 )
 def test_text_that_is_no_table(tmp_path, content, cause):
@@ -237,6 +277,7 @@ def test_a_folder_of_parts(tmp_path):
 
     write(folder / "part-3.csv", "id,f1,f0\n9,0.5,1.5\n")
     assert 'part-3.csv": line 1' in refusal(*source)
+    assert "its header is not that of" in refusal(*source, "--header-lines", "t=1")
 
 
 @pytest.mark.parametrize(
@@ -309,8 +350,14 @@ def test_columns_that_could_be_ids(lab):
     warning = 'ignoring column "sku", which could be ids'
     assert warning in check_rows(IDS, "--table", f"t={path}:x..y")
     assert warning in check_rows(IDS, *with_keys(lab, "k.csv", "id,sku\n17,a\n4,b\n230,c\n"))
-    path = write(lab.directory / "t.json", '{"id": [17, 4], "x": [0.5, 1.5]}')
+    path = write(lab.directory / "t.json", '{"x": [0.5, 1.5], "id": [17, 4]}')
     assert "could name a column" in rowcall("describe", "--table", f"t={path}").stderr
+    write(path, json.dumps({"index": IDS, "data": ROWS.tolist()}))
+    assert 'ignoring the lists "index"' in check_rows([0, 1, 2], "--table", f"t={path}:data")
+    source = ["--table", f"t={path}:data", "--keys", f"t={path}:index"]
+    assert "warning" not in check_rows(IDS, *source)
+    write(path, "[[17, 0.5], [4, 2.5]]")
+    assert "could be an id" in rowcall("describe", "--table", f"t={path}").stderr
     assert "could be a header" in check_rows(
         ["name", "a", "b"], *with_keys(lab, "k", "name\na\nb\n")
     )

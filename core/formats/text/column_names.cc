@@ -32,9 +32,9 @@ KeyName ClassifyName(std::string_view name) {
 }
 
 bool NamesRowNumbers(std::string_view name) {
-  return HasWord(name,
-                 {"index", "idx", "ix", "row", "rownum", "rowid", "remap",
-                  "remapped", "mapped", "encoded", "internal", "inner", "new"});
+  return HasWord(name, {"index", "idx", "ix", "row", "rownum", "rowid", "remap",
+                        "remapped", "mapped", "encoded"}) ||
+         (HasWord(name, {"internal", "inner", "new"}) && HasWord(name, {"id"}));
 }
 
 bool HasWord(std::string_view name,

@@ -61,8 +61,22 @@ absl::Status ParseRow(Cells cells, const CsvSample& sample,
   return absl::OkStatus();
 }
 
-// Two stray quotes in a file that is not quoted would swallow the rows between.
-absl::Status CheckKey(std::string_view key, char delimiter) {
+absl::Status CheckKey(std::string_view key, const CsvLayout& layout,
+                      const ReadOptions& options) {
+  const char delimiter = layout.delimiter;
+  if (delimiter == kHiveDelimiter && key == "\\N") {
+    return InvalidArgument("its key is Hive's NULL; leave such rows out");
+  }
+  if (layout.columns.point == ',' &&
+      options.text.key_type == KeyType::kInteger &&
+      key.find('.') != std::string_view::npos) {
+    return InvalidArgument(
+        "the point in the key {} may set thousands apart, since the values "
+        "have decimal commas; write ids as digits alone",
+        Quote(key));
+  }
+  // Two stray quotes in a file that is not quoted would swallow the rows
+  // between them.
   const size_t newline = key.find_first_of("\r\n");
   if (newline == std::string_view::npos || key.find(delimiter) > newline) {
     return absl::OkStatus();
@@ -116,6 +130,17 @@ bool RepeatsHeader(Cells cells, const CsvSample& sample) {
   return true;
 }
 
+// As "id,1,0" does to "id,0,1". Such a line would pass for a row.
+bool ReordersHeader(Cells cells, const CsvLayout& layout) {
+  const std::vector<CsvColumn>& columns = layout.sample.columns;
+  const std::optional<size_t> key = layout.columns.key;
+  return layout.sample.has_header && key && cells.size() == columns.size() &&
+         cells[*key] == columns[*key].name &&
+         std::ranges::is_permutation(cells, columns, {}, {}, [](const auto& c) {
+           return std::string_view(c.name);
+         });
+}
+
 std::string DescribeValues(const CsvSample& sample, const CsvColumns& columns) {
   const std::vector<size_t>& values = columns.values;
   const std::string first = DescribeColumn(sample, values.front());
@@ -153,7 +178,11 @@ CsvRows::CsvRows(const CsvLayout& layout, const ReadOptions& options)
 
 absl::StatusOr<bool> CsvRows::IsHeader(Cells cells, int64_t line,
                                        const ReadOptions& options) {
-  if (!RepeatsHeader(cells, layout_.sample)) return false;
+  if (!RepeatsHeader(cells, layout_.sample)) {
+    if (!ReordersHeader(cells, layout_)) return false;
+    return InvalidArgument(
+        "line {} is a header with the columns in another order", line);
+  }
   const bool numbers =
       std::ranges::all_of(layout_.sample.columns, [](const CsvColumn& column) {
         return ParseNumber(column.name, '.').has_value();
@@ -216,7 +245,7 @@ absl::Status CsvRows::Add(const Tensor& text, int64_t lines_above,
     if (columns.key) {
       std::string_view key = cells[*columns.key];
       if (padded_ && key.starts_with(' ')) key.remove_prefix(1);
-      if (auto checked = CheckKey(key, delimiter); !checked.ok()) {
+      if (auto checked = CheckKey(key, layout_, options); !checked.ok()) {
         return fail(checked);
       }
       RETURN_IF_ERROR(keys_.Add(key, records.line()));

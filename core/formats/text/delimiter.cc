@@ -1,6 +1,8 @@
 #include "core/formats/text/delimiter.h"
 
 #include <algorithm>
+#include <set>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -8,6 +10,7 @@
 #include "core/base/text.h"
 #include "core/formats/text/lines.h"
 #include "core/formats/text/numbers.h"
+#include "spdlog/spdlog.h"
 
 namespace rowcall {
 namespace {
@@ -80,10 +83,12 @@ bool HasPairs(const Lines& lines, const ReadOptions& options) {
 
 // Whether each line is "key:vector". A colon is no delimiter otherwise, since
 // "user:17" is a common kind of key.
-bool HasColons(const Lines& lines) {
+bool HasColons(const Lines& lines, const ReadOptions& options) {
   constexpr std::string_view kBetweenValues = " ,;|";
   Records records(lines, ':');
   CellCounts firsts;
+  std::set<std::string, std::less<>> keys;
+  bool evident = false;  // That "3.9" in "python:3.9 0.5" is no part of a key.
   for (int i = 0; i < kSampleRecords && records.Next(); ++i) {
     const std::string_view key = records.cells()[0];
     const std::string_view vector = Trim(records.cells().back());
@@ -96,11 +101,21 @@ bool HasColons(const Lines& lines) {
         records.cells().back().find('\t') != std::string_view::npos) {
       return false;
     }
+    keys.emplace(key);
+    evident |= IsInteger(key) || values.bracketed > 0 ||
+               records.cells().back().find_first_of("- ") == 0;
     firsts.Add(values.bracketed > 0
                    ? vector
                    : vector.substr(0, vector.find_first_of(kBetweenValues)));
   }
-  return firsts.with_point + firsts.bracketed > firsts.integers;
+  if (firsts.with_point + firsts.bracketed <= firsts.integers) return false;
+  if (!evident && std::ssize(keys) == firsts.filled()) {
+    spdlog::warn(
+        "{}: the number after each colon is read as a part of the key; if it "
+        "is the first value, put a space after the colon",
+        Quote(options.path));
+  }
+  return evident;
 }
 
 }  // namespace
@@ -110,7 +125,7 @@ char FindDelimiter(const Tensor& text, const ReadOptions& options) {
   Lines lines(text);
   lines.Skip(options.text.header_lines.value_or(0));
   if (HasPairs(lines, options)) return kPairs;
-  if (HasColons(lines)) return ':';
+  if (HasColons(lines, options)) return ':';
   char best = '\t';
   std::pair<int64_t, int> most;
   // Ties go to the earlier one: "a;1,5" is a key and 1.5.

@@ -74,7 +74,8 @@ class KeyChooser {
       if (i == numbering_ || IsNamedNumbering(i) ||
           (paired && Counts(i, 0) && !Counts(keys, 0))) {
         sure.push_back(i);
-      } else if (!column.range.ascending() && CouldNumberRows(i, paired)) {
+      } else if (!column.range.ascending() &&
+                 CouldNumberRows(i, keys, paired)) {
         doubtful.push_back(i);
       }
     }
@@ -82,7 +83,7 @@ class KeyChooser {
         sure, [&](size_t i) { return !columns_[i].range.ascending(); });
     if (sure.size() > 1 && shuffled != sure.end()) {
       doubtful = {*shuffled};
-    } else if (!sure.empty()) {
+    } else if (shuffled != sure.end() || (!sure.empty() && doubtful.empty())) {
       return sure[0];
     }
     if (doubtful.empty()) return std::nullopt;
@@ -101,11 +102,33 @@ class KeyChooser {
         Describe(i), Choice(keys), Choice(i), in_order);
   }
 
+  // For a choice of row numbers that the user left to FindRows().
+  void WarnOfOrder(const KeyChoice& choice) const {
+    const std::string in_order =
+        fmt::format("FILE:{}@none", Choice(choice.keys));
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      if (i == choice.keys || columns_[i].range.ascending()) continue;
+      const std::string follow =
+          fmt::format("FILE:{}@{}", Choice(choice.keys), Choice(i));
+      // reset_index() after a sort leaves such a column, and it means nothing.
+      if (i == choice.rows) {
+        spdlog::warn(
+            "{}: the keys go to the rows that {} gives, not to those of their "
+            "lines; write {} to confirm that, or {}",
+            Quote(options_.path), Describe(i), follow, in_order);
+      } else if (!choice.rows && NearlyCounts(i)) {
+        spdlog::warn(
+            "{}: {} could be row numbers, but the keys are taken in the order "
+            "of the lines; write {} to confirm that, or {}",
+            Quote(options_.path), Describe(i), in_order, follow);
+      }
+    }
+  }
+
   void WarnOfUnread(const KeyChoice& choice) const {
     std::vector<size_t> unread;
     for (size_t i = 0; i < columns_.size(); ++i) {
-      const bool line_numbers = Counts(i, 0) && columns_[i].range.ascending();
-      if (i != choice.keys && i != choice.rows && !line_numbers &&
+      if (i != choice.keys && i != choice.rows && !NumbersLines(i) &&
           (CouldBeKeys(i) || Role(i) == KeyName::kId ||
            (!sample_.has_header && columns_[i].range.whole()))) {
         unread.push_back(i);
@@ -138,6 +161,19 @@ class KeyChooser {
     return columns_[i].distinct && columns_[i].range.CountsFrom(first);
   }
 
+  bool NumbersLines(size_t i) const {
+    return Counts(i, 0) && columns_[i].range.ascending();
+  }
+
+  // As a map with a few gaps or repeats does.
+  bool NearlyCounts(size_t i) const {
+    const NumberRange& range = columns_[i].range;
+    return range.whole() && columns_[i].mostly_numbers &&
+           (range.lowest() == 0 || range.lowest() == 1) &&
+           range.highest() <= range.size() + 1 &&
+           range.highest() >= std::max<int64_t>(range.size() - 2, 2);
+  }
+
   bool IsNamedNumbering(size_t i) const {
     return NamesRowNumbers(Name(i)) && (Counts(i, 0) || Counts(i, 1));
   }
@@ -147,7 +183,7 @@ class KeyChooser {
   }
 
   // For a column that is not in ascending order, nor surely row numbers.
-  bool CouldNumberRows(size_t i, bool paired) const {
+  bool CouldNumberRows(size_t i, size_t keys, bool paired) const {
     const KeyFileColumn& column = columns_[i];
     if (!column.range.whole()) {
       // A map with a cell that is empty or spoiled.
@@ -156,25 +192,39 @@ class KeyChooser {
     }
     if (Counts(i, 0)) return true;
     if (Counts(i, 1)) {
-      return paired || !sample_.has_header || Role(i) == KeyName::kIndex;
+      bool alone = true;
+      for (size_t j = 0; j < columns_.size(); ++j) {
+        alone &= j == i || j == keys || NumbersLines(j);
+      }
+      return paired || !sample_.has_header || Role(i) == KeyName::kIndex ||
+             (alone && !HasWord(Name(i), {"rank", "popularity", "count", "freq",
+                                          "frequency", "label", "class"}));
     }
     // A map with a gap or a repeat. Counts of words do not include 0.
     return IsCalled(i, "index") || IsCalled(i, "idx") || IsCalled(i, "row") ||
-           (column.distinct && (NamesRowNumbers(Name(i)) ||
-                                (paired && column.range.lowest() == 0)));
+           (NamesRowNumbers(Name(i)) && (column.distinct || NearlyCounts(i))) ||
+           (paired && column.range.lowest() == 0 &&
+            (column.distinct || NearlyCounts(i)));
   }
 
   // Whether the header says that column `numbers` is not the keys, but numbers
   // those in column `other`. "item_id" beside "title" is the keys.
   bool MapsTo(size_t numbers, size_t other) const {
-    if (Role(numbers) < KeyName::kNoun || NamesRowNumbers(Name(numbers)) ||
-        HasWord(Name(other), {"raw", "org", "orig", "original", "external"})) {
+    if (NamesRowNumbers(Name(numbers)) || !sample_.has_header) return true;
+    // Integers under a name such as "popularity".
+    if (columns_[other].range.whole() && Role(other) < KeyName::kNoun) {
+      return false;
+    }
+    if (Role(numbers) < KeyName::kNoun ||
+        (Role(other) == KeyName::kId &&
+         HasWord(Name(other),
+                 {"raw", "org", "orig", "original", "external"}))) {
       return true;
     }
     if (IsCalled(numbers, "id")) {
       return Role(other) >= KeyName::kNoun ||
              (columns_.size() == 2 && !columns_[other].spaces &&
-              !IsCalled(other, "title"));
+              !HasWord(Name(other), {"title"}));
     }
     // "token_id" beside "token".
     return !Name(other).empty() &&
@@ -210,6 +260,7 @@ absl::StatusOr<KeyChoice> ChooseKeyColumns(
   if (options.deleting || named.rows == "none") return choice;
   if (named.rows.empty()) {
     ASSIGN_OR_RETURN(choice.rows, chooser.FindRows(choice.keys));
+    chooser.WarnOfOrder(choice);
   } else {
     ASSIGN_OR_RETURN(choice.rows, FindKeyColumn(sample, named.rows));
   }

@@ -129,7 +129,8 @@ absl::Status WidthError(int64_t line, size_t cells, const CsvSample& sample) {
 }
 
 absl::StatusOr<std::vector<KeyFileColumn>> Survey(const Records& records,
-                                                  const CsvSample& sample) {
+                                                  const CsvSample& sample,
+                                                  char delimiter) {
   constexpr size_t kSampleCells = 20'000;
   const size_t width = sample.columns.size();
   std::vector<KeyFileColumn> columns(width);
@@ -137,8 +138,11 @@ absl::StatusOr<std::vector<KeyFileColumn>> Survey(const Records& records,
   std::vector<int64_t> numbers(width);
   size_t sampled = 0;
   const auto add = [&](const auto& cells, int64_t line) {
-    if (cells.size() > width &&
-        !std::all_of(cells.begin() + width, cells.end(), IsEmpty)) {
+    // Without a header, a first line such as "New York 2" may be the odd one.
+    const bool may_be_short = sample.has_header || delimiter == '\t';
+    if (cells.size() < width
+            ? !may_be_short
+            : !std::all_of(cells.begin() + width, cells.end(), IsEmpty)) {
       return WidthError(line, cells.size(), sample);
     }
     for (size_t i = 0; i < width; ++i) {
@@ -211,7 +215,7 @@ absl::StatusOr<KeyFile> ReadKeyColumns(const Lines& lines, char delimiter,
   const NamedKeyColumns named = ParseNames(options.tensor, records);
   ASSIGN_OR_RETURN(const CsvSample sample,
                    FindHeader(records, named, options, rows));
-  ASSIGN_OR_RETURN(const auto columns, Survey(records, sample));
+  ASSIGN_OR_RETURN(const auto columns, Survey(records, sample, delimiter));
   KeyChoice choice;
   if (columns.size() > 1) {
     ASSIGN_OR_RETURN(choice, ChooseKeyColumns(sample, columns, named, options));

@@ -22,6 +22,9 @@
 namespace rowcall {
 namespace {
 
+// In place of a column's name.
+constexpr std::string_view kWholeLines = "whole-lines";
+
 int64_t CountFilled(Lines lines) {
   int64_t count = 0;
   while (lines.NextFilled()) ++count;
@@ -39,7 +42,7 @@ bool HasKeyHeader(const Lines& lines, char delimiter) {
 
 struct NumbersBeside {
   bool distinct = true;
-  uint64_t largest = 0;
+  int64_t largest = 0;
 };
 
 // Whether each of the first lines has a whole number in cell `place`, or in its
@@ -49,20 +52,22 @@ std::optional<NumbersBeside> FindNumbersBeside(const Lines& lines,
                                                char delimiter, size_t place) {
   constexpr int kSampleRecords = 100;
   NumbersBeside found;
-  std::set<uint64_t> numbers;
+  std::set<int64_t> numbers;
   std::set<size_t> keys;  // Their hashes.
   Records records(lines, delimiter);
   for (int i = 0; i < kSampleRecords && records.Next(); ++i) {
     const auto& cells = records.cells();
     if (cells.size() < 2) return std::nullopt;
     const size_t at = std::min(place, cells.size() - 1);
-    const auto number = ParseAs<uint64_t>(Trim(cells[at]));
+    const auto number = ParseWholeNumber(cells[at]);
     if (!number && i == 0) continue;  // A header.
     size_t hash = 0;
     for (size_t j = 0; j < cells.size(); ++j) {
       if (j != at) hash = 31 * hash + std::hash<std::string_view>()(cells[j]);
     }
-    if (!number || !keys.insert(hash).second) return std::nullopt;
+    if (!number || *number < 0 || !keys.insert(hash).second) {
+      return std::nullopt;
+    }
     found.distinct &= numbers.insert(*number).second;
     found.largest = std::max(found.largest, *number);
   }
@@ -83,8 +88,11 @@ std::optional<char> FindMapDelimiter(const Lines& lines,
       if (!numbers || (!numbers->distinct && delimiter == ':')) continue;
       if (!options.tensor.empty()) return delimiter;
       // The numbers may leave room for rows of padding and of unknown ids.
-      if (numbers->distinct &&
-          std::cmp_less_equal(numbers->largest, CountFilled(lines) + 1)) {
+      if (numbers->distinct && numbers->largest <= CountFilled(lines) + 1) {
+        spdlog::warn(
+            "{}: the lines are cut at '{}' into keys and row numbers; write "
+            "FILE:{} if whole lines are the keys",
+            Quote(options.path), delimiter, kWholeLines);
         return delimiter;
       }
       doubt = doubt.value_or(delimiter);
@@ -199,6 +207,11 @@ absl::StatusOr<KeyFile> ReadKeyLines(const Tensor& text,
                                      std::optional<int64_t> rows) {
   Lines lines(text);
   RETURN_IF_ERROR(CheckRowLengths(lines));
+  if (options.tensor == kWholeLines) {
+    ReadOptions no_header = options;
+    no_header.tensor = "1";
+    return ReadWholeLines(lines, no_header, rows);
+  }
   SkipCount(lines, options, rows);
   const std::optional<char> delimiter = FindKeyDelimiter(lines, options, rows);
   return delimiter ? ReadKeyColumns(lines, *delimiter, options, rows)

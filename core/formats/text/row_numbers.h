@@ -25,6 +25,7 @@ class NumberRange {
   bool whole() const { return whole_ && size_ > 0; }
   bool ascending() const { return whole() && ascending_; }
   int64_t lowest() const { return lowest_; }
+  int64_t highest() const { return highest_; }
 
   // Whether they reach from `first` to where as many rows would end. Some may
   // still repeat.

@@ -79,6 +79,8 @@ TEST(IdLog, ReadsTheSameRequestsFromEveryForm) {
            {"2\t3 1 4\t5\n7\t15\t2\n", ":2"},
            {"2::3|1|4::5\n7::15::2\n", ":2"},
            {",0,1\n0,9,3 1 4\n1,10,15\n", ":1"},
+           {",1,2\n0,3 1 4,9\n1,15,10\n", ":1"},
+           {"# Clicks\nat,item_id\n9,3 1 4\n10,15\n", ":2"},
            {"at:float\tids:seq\n9\t3 1 4\n10\t15\n", ":ids:seq"},
            {"ids\n3,1,4\n15\n", ":ids"}}) {
     SCOPED_TRACE(text);
@@ -98,9 +100,12 @@ TEST(IdLog, KeepsKeysExactly) {
               ElementsAre("caf\xc3\xa9", " "));
 }
 
-TEST(IdLog, ReadsPythonsListsOfStrings) {
+TEST(IdLog, ReadsListsOfStrings) {
   for (const auto& [text, column] : std::vector<std::array<std::string, 2>>{
            {"at\tids\n9\t['a, b', \"it's\", '\\xa0\\\\x']\n", ":ids"},
+           {"9\x01"
+            "a, b\x02it's\x02\xc2\xa0\\x\n",
+            ":2"},
            {"['a, b' 'it\\'s']\n[]\n[np.str_('\\u00a0\\\\x')]\n", ""}}) {
     EXPECT_THAT(Must(Log(text, column, KeyType::kString)).keys,
                 ElementsAre("a, b", "it's", "\xc2\xa0\\x"));
@@ -129,6 +134,7 @@ TEST(IdLog, RefusesWhatItWouldHaveToGuess) {
   EXPECT_THAT(Log("a;b\n1;2,345\n", ":b"), Fails(kInvalid, "thousands"));
   EXPECT_THAT(Log(R"(7,8,"1,000")"), Fails(kInvalid, "thousands"));
   EXPECT_THAT(Log(R"({"ids": [1]})"), Fails(kInvalid, "as FILE:FIELD"));
+  EXPECT_THAT(Log("1;47;4,5\n", ":2"), Fails(kInvalid, "or at semicolons"));
   EXPECT_THAT(Log("PAR1\x15"), Fails(kInvalid, "a Parquet file"));
   EXPECT_THAT(Log("[1]\n[2,"), Fails(kInvalid, "record 2 is not JSON"));
 }
