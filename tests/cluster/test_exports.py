@@ -364,7 +364,7 @@ def test_columns_that_could_be_ids(lab):
 
 
 def test_each_import_says_what_it_read(lab):
-    source = with_keys(lab, "map.csv", "sku,row\ndog,1\ncat,0\neel,2\n")
+    source = with_keys(lab, "map.csv", "sku,row\ndog,1\ncat,0\neel,2\n", ":sku@row")
     table = write(lab.directory / "u.csv", "id,x,y\n" + lines("{},{}", IDS))
     source += ["--table", f"u={table}"]
     expected = [

@@ -60,8 +60,7 @@ def test_the_guide(lab, monkeypatch):
                 assert jobs.pop().stop() == 0
                 printed = ""
             else:
-                done = run("bash", "-c", command, env=env)
-                printed = done.stdout + done.stderr
+                printed = run("bash", "-c", f"exec 2>&1; {command}", env=env).stdout
             assert comparable(printed) == comparable(shown), command
     assert lab.processes, "the guide started no cluster"
     assert not jobs, "the guide left its cluster running"

@@ -126,7 +126,7 @@ def _flatten(state: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _flatten(dict(enumerate(value)), f"{prefix}{key}.")
         elif isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}.")
-        elif _has_columns(value) or getattr(value, "ndim", 0):
+        elif _has_columns(value) or getattr(value, "ndim", 0) > 0:
             yield f"{prefix}{key}", value
         elif "param_groups" in f"{prefix}{key}":  # The name alone marks an optimiser.
             yield f"{prefix}{key}", ()
