@@ -125,6 +125,7 @@ def test_each_way_out_of_a_doubtful_map_works(lab, content, readings):
         ("map.tsv", "cat\t3\ndog\t0\neel\t1\n", "does not have each of 0 to 2"),
         ("map.csv", "sku,index\ncat,0\ndog,2\neel,0\n", "does not have each of 0 to 2"),
         ("map.csv", "sku,index\ncat,2\ndog,\neel,0\n", "does not have each of 0 to 2"),
+        ("map.csv", "sku,row\ncat,2E+00\ndog,0E+00\neel,1E+00\n", "looks like row numbers"),
         ("map.csv", "sku,item_idx\ncat,2\ndog,0\neel,2\n", "does not have each of 0 to 2"),
         ("map.tsv", "cat\t2\ndog\t0\neel\t2\n", "does not have each of 0 to 2"),
         ("map.txt", "New York 2\nRome 0\nOslo 1\n", "line 2 has 2 cells"),

@@ -153,7 +153,8 @@ absl::StatusOr<std::vector<KeyFileColumn>> Survey(const Records& records,
       const size_t hash = std::hash<std::string_view>()(cell);
       const bool fresh = !cell.empty() && seen.emplace(i, hash).second;
       column.distinct &= fresh;
-      numbers[i] += fresh && ParseWholeNumber(cell) ? 1 : 0;
+      const bool number = ParseWholeNumber(cell) || ParseNumber(cell, '.');
+      numbers[i] += fresh && number ? 1 : 0;
       column.mostly_numbers = 2 * numbers[i] > column.range.size();
       column.fractions |= !column.range.whole() &&
                           cell.find('.') != std::string_view::npos &&
