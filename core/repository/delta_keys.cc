@@ -8,6 +8,7 @@
 #include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/formats/array.h"
 #include "core/formats/spill.h"
 #include "core/repository/part_writer.h"
 #include "core/tensor/mapped_file.h"
@@ -83,9 +84,7 @@ absl::Status CheckDisjoint(const Keys& changed, const Keys& deleted) {
     if (!gone.contains(BytesAt(changed, i))) continue;
     return InvalidArgument(
         "key {} is both given a row and deleted; leave it out of one list",
-        changed.type == KeyType::kString
-            ? Quote(changed.StringAt(i))
-            : std::to_string(changed.IntegerAt(i)));
+        DescribeKey(changed, i));
   }
   return absl::OkStatus();
 }

@@ -201,7 +201,14 @@ absl::Status CheckFirstValues(const CsvSample& sample,
       sample.first_line, Advise(&Wording::ids_or_values, options.table));
 }
 
-bool HasDistinctIntegers(const CsvColumn& column) {
+absl::Status RivalKeysError(const CsvSample& sample, const Indices& rivals,
+                            const ReadOptions& options) {
+  return InvalidArgument("line {}: the keys could be in any of {}{}",
+                         sample.first_line, DescribeColumns(sample, rivals),
+                         Advise(&Wording::choose_key_column, options.table));
+}
+
+bool HasDistinctIntegers(size_t /*i*/, const CsvColumn& column) {
   return column.counts.integers > 0 &&
          column.counts.integers == column.counts.filled() && IsDistinct(column);
 }
@@ -213,20 +220,15 @@ absl::Status CheckIndex(const CsvSample& sample, size_t index,
   NumberRange range;
   for (const std::string& cell : sample.columns[index].cells) range.Add(cell);
   if (!range.ascending() || range.lowest() > 1) return absl::OkStatus();
-  const auto has_ids = [](size_t, const CsvColumn& column) {
-    return HasDistinctIntegers(column);
-  };
   const auto has_fractions = [](size_t, const CsvColumn& column) {
     return column.counts.fractions() > 0;
   };
-  const Indices rivals = Where(sample, has_ids, values);
+  const Indices rivals = Where(sample, HasDistinctIntegers, values);
   if (rivals.size() < 2 ||
       (values.empty() && Where(sample, has_fractions).empty())) {
     return absl::OkStatus();
   }
-  return InvalidArgument("line {}: the keys could be in any of {}{}",
-                         sample.first_line, DescribeColumns(sample, rivals),
-                         Advise(&Wording::choose_key_column, options.table));
+  return RivalKeysError(sample, rivals, options);
 }
 
 absl::StatusOr<std::optional<size_t>> GuessKey(const CsvSample& sample,
@@ -248,9 +250,7 @@ absl::StatusOr<std::optional<size_t>> GuessKey(const CsvSample& sample,
   // Repeats can rule out a later column, such as a category. In the earliest
   // they are more likely a fault, which must not hand the keys to another.
   if (best.size() > 1 && distinct != Indices{best[0]}) {
-    return InvalidArgument("line {}: the keys could be in any of {}{}",
-                           sample.first_line, DescribeColumns(sample, best),
-                           Advise(&Wording::choose_key_column, options.table));
+    return RivalKeysError(sample, best, options);
   }
   const CsvColumn& column = sample.columns[best[0]];
   if (column.role == KeyName::kIndex) {

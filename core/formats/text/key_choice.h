@@ -20,7 +20,7 @@ namespace rowcall {
 struct KeyFileColumn {
   NumberRange range;  // Of all its cells. The rest are of the first ones.
   bool distinct = true;
-  bool mostly_numbers = false;  // Most are integers that do not repeat.
+  bool mostly_numbers = false;  // Most are numbers that do not repeat.
   bool fractions = false;
   bool spaces = false;
   bool padded = true;  // A space follows the delimiter, and is not in the cell.

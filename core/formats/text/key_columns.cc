@@ -153,12 +153,11 @@ absl::StatusOr<std::vector<KeyFileColumn>> Survey(const Records& records,
       const size_t hash = std::hash<std::string_view>()(cell);
       const bool fresh = !cell.empty() && seen.emplace(i, hash).second;
       column.distinct &= fresh;
-      const bool number = ParseWholeNumber(cell) || ParseNumber(cell, '.');
-      numbers[i] += fresh && number ? 1 : 0;
+      const bool number = ParseNumber(cell, '.').has_value();
+      numbers[i] += fresh && (number || ParseWholeNumber(cell)) ? 1 : 0;
       column.mostly_numbers = 2 * numbers[i] > column.range.size();
-      column.fractions |= !column.range.whole() &&
-                          cell.find('.') != std::string_view::npos &&
-                          ParseNumber(cell, '.');
+      column.fractions |= number && !column.range.whole() &&
+                          cell.find('.') != std::string_view::npos;
       column.padded &= i > 0 && i < cells.size() && cells[i].starts_with(' ');
       column.spaces |= cell.find(' ') != std::string_view::npos;
     }
