@@ -90,14 +90,18 @@ def show_key(key: int | bytes) -> str:
     return repr(key.decode(errors="backslashreplace")) if isinstance(key, bytes) else str(key)
 
 
+def check_has_values(what: str, value: Any) -> None:
+    if _arrays.is_torch(value) and value.is_meta:
+        raise InvalidArgumentError(
+            f"{what} is on the meta device and so has no values; load the weights first"
+        )
+
+
 def _rows(name: str, value: Any) -> Rows:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.nn.Embedding | torch.nn.EmbeddingBag):
         value = value.weight
-    if _arrays.is_torch(value) and value.is_meta:
-        raise InvalidArgumentError(
-            f'table "{name}" is on the meta device and so has no values; load the weights first'
-        )
+    check_has_values(f'table "{name}"', value)
     if not (hasattr(value, "__array__") or isinstance(value, list | tuple | RowStream)):
         raise TypeError(
             f'table "{name}" must be an array, a tensor or rowcall.Keyed(keys, rows), not '

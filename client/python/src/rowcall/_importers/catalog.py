@@ -25,15 +25,15 @@ def table_name(name: str) -> str:
 
 
 @contextlib.contextmanager
-def reading(problem: str, *, quote: bool = True) -> Iterator[None]:
+def reading(problem: str) -> Iterator[None]:
     """Runs another library's reader. On a damaged file, those raise nearly any exception."""
     try:
         yield
     except (MemoryError, PermissionError):
         raise
     except Exception as error:
-        said = f" ({type(error).__name__}: {str(error).strip()[:300]})" if quote else ""
-        raise InvalidArgumentError(problem + said) from error
+        said = f"{type(error).__name__}: {str(error).strip()[:300]}"
+        raise InvalidArgumentError(f"{problem} ({said})") from error
 
 
 def warn_of_unsafe_reader(path: Path, package: str, version: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _arrays, _dtypes
 from .._errors import InvalidArgumentError
-from .._tables import Keyed
+from .._tables import Keyed, check_has_values
 from .._torch import collision
 from .._torch.chunks import Chunked, Unopened
 from .._torch.sharded import LiveTable, is_sharded
@@ -282,8 +282,5 @@ def _check_type(what: str, name: str, tensor: Any) -> None:
 def _open(what: str, tensor: Any) -> Chunked:
     if isinstance(tensor, Unopened):
         return tensor.open()
-    if getattr(tensor, "is_meta", False):
-        raise InvalidArgumentError(
-            f"{what} is on the meta device and so has no values; load the weights first"
-        )
+    check_has_values(what, tensor)
     return Chunked.whole(_arrays.to_numpy(tensor))

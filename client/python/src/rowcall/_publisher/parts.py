@@ -31,6 +31,14 @@ def hash_keys(keys: Array) -> Array:
     return hashes
 
 
+def ids_of_part(strategy: str, part: int, parts: int, rows: int) -> range:
+    """The rows that a dense base of that many puts in one of its parts."""
+    if strategy == "mod":
+        return range(part, rows, parts)
+    small, large_parts = divmod(rows, parts)
+    return range(*(at * small + min(at, large_parts) for at in (part, part + 1)))
+
+
 def write_base(
     folder: Path, name: str, table: Table, stored: str, parts: int, strategy: str
 ) -> Json:
@@ -41,12 +49,8 @@ def write_base(
     if hashes is not None and parts > 1:
         part_of = (hashes >> np.uint64(32)) * np.uint64(parts) >> np.uint64(32)
         positions = [np.flatnonzero(part_of == part) for part in range(parts)]
-    elif strategy == "mod":
-        positions = [range(part, count, parts) for part in range(parts)]
     else:
-        small, large_parts = divmod(count, parts)
-        bounds = [part * small + min(part, large_parts) for part in range(parts + 1)]
-        positions = [range(*bounds[part : part + 2]) for part in range(parts)]
+        positions = [ids_of_part(strategy, part, parts, count) for part in range(parts)]
     written = []
     for first in range(0, parts, _PARTS_AT_ONCE):
         group = dict(enumerate(positions[first : first + _PARTS_AT_ONCE], first))

@@ -11,6 +11,7 @@ import xxhash
 from .._dtypes import Array
 from .._publisher.folder import ModelFolder, files_of
 from .._publisher.part_file import Json
+from .._publisher.parts import ids_of_part
 from .._rows import rows_per_block
 
 
@@ -64,11 +65,8 @@ def of_published(folder: ModelFolder, table: Json) -> Digest:
 
 def _dense_ids(base: Json, part: int, base_rows: int) -> Array:
     parts = len(base["parts"])
-    if base["strategy"] == "mod":
-        first = np.arange(part, base_rows, parts)
-    else:
-        small, large_parts = divmod(base_rows, parts)
-        first = np.arange(*(at * small + min(at, large_parts) for at in (part, part + 1)))
+    ids = ids_of_part(base["strategy"], part, parts, base_rows)
+    first = np.arange(ids.start, ids.stop, ids.step)
     added = base["parts"][part]["rows"] - len(first)
     return np.append(first, base_rows + part + parts * np.arange(added))
 

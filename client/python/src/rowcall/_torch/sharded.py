@@ -13,7 +13,7 @@ from .. import _arrays, _dtypes
 from .._dtypes import Array
 from .._errors import InvalidArgumentError
 from .._rows import RowStream, rows_per_block, to_array
-from .._tables import Keyed
+from .._tables import Keyed, check_has_values
 from . import collision
 from .chunks import Chunk, Chunked, Index
 from .digest import hash_rows
@@ -235,8 +235,5 @@ def _local_chunks(name: str, tensor: Any) -> dict[_Corner, Any]:
                 f'table "{name}" is kept in a {type(chunk).__name__}, which Rowcall cannot read; '
                 "leave it out with tensors="
             )
-        if chunk.is_meta:
-            raise InvalidArgumentError(
-                f'table "{name}" is on the meta device and so has no values; load the weights first'
-            )
+        check_has_values(f'table "{name}"', chunk)
     return {tuple(corner): chunk.detach() for corner, chunk in chunks if chunk.numel()}

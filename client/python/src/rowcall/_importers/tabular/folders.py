@@ -66,7 +66,8 @@ class Location:
         inside = PurePosixPath(info.path).relative_to(self.path)
         source = f"{self.source.rstrip('/')}/{inside}" if inside.parts else self.source
         with self.system.open_input_file(info.path) as opened:
-            return File(source, self.system, info, opened.read(formats.START_BYTES))
+            start = opened.read(formats.START_BYTES)
+        return File(source, self.system, info, start, formats.recognise(info.base_name, start))
 
 
 def open_frames(location: Location) -> dict[str, Frame]:

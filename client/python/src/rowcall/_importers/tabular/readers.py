@@ -27,10 +27,7 @@ class File(NamedTuple):
     system: Any
     info: Any
     start: bytes
-
-    @property
-    def format(self) -> str:
-        return formats.recognise(self.info.base_name, self.start)
+    format: str
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Any]:

@@ -190,7 +190,8 @@ class _Columns:
                 f"nothing in {frame.source} looks like an embedding table: it has {columns}; "
                 f"choose a column, or FIRST..LAST, with {CHOOSE_TABLES}"
             )
-        if stray := [name for name in floats if name not in set(values)]:
+        taken = set(values)
+        if stray := [name for name in floats if name not in taken]:
             raise InvalidArgumentError(
                 f'{frame.source}: the values seem to be in "{values[0]}..{values[-1]}", but there '
                 f"are more floats in {listed(stray)}; give the range to read to {CHOOSE_TABLES}"
