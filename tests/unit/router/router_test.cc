@@ -4,6 +4,7 @@
 #include <future>
 #include <latch>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "gtest/gtest.h"
@@ -84,6 +85,24 @@ class RouterTest : public testing::TestWithParam<OnGrpc> {
                            promise->set_value(std::move(reply));
                          });
     return promise->get_future();
+  }
+
+  // Connect() waits for only the first lane's streams, and a lookup with under
+  // 2 ms left does not wait for another lane's. Send() takes the lanes in turn.
+  bool EveryLaneReachesEveryServer(size_t lanes) {
+    std::set<std::pair<size_t, size_t>> reached;
+    size_t turn = 0;
+    return Eventually([&] {
+      std::vector<int> before;
+      before.reserve(servers_.size());
+      for (const auto& server : servers_) before.push_back(server->queries());
+      EXPECT_TRUE(IsRight(Send(For(both_)).get(), both_));
+      for (size_t i = 0; i < servers_.size(); ++i) {
+        if (servers_[i]->queries() > before[i]) reached.emplace(turn, i);
+      }
+      turn = (turn + 1) % lanes;
+      return reached.size() == lanes * servers_.size();
+    });
   }
 
   const Ids both_ = {0, 1};
@@ -178,6 +197,7 @@ TEST_P(RouterTest, ServesBlockingAndAsynchronousCallersAtOnce) {
 
 TEST_P(RouterTest, EveryCallEndsWhileCancellationsAndDeadlinesRaceAnswers) {
   Start(2, 2, {.streams = 2});
+  ASSERT_TRUE(EveryLaneReachesEveryServer(2));
   const auto race = [this](unsigned seed) {
     std::mt19937 random(seed);
     const Ids ids = RandomIds(random() % 2000, seed);
