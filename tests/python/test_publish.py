@@ -244,3 +244,13 @@ def test_a_mistake_is_explained_and_changes_nothing(repository, tables, options,
     with pytest.raises((rowcall.Error, TypeError), match=text):
         rowcall.publish(repository, tables, **options)
     assert sorted(repository.rglob("*")) == before
+
+
+def test_a_long_publish_shows_progress(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("rowcall._log._PROGRESS_SECONDS", 0)
+    rowcall.publish(tmp_path, {"t": np.ones((3000, 1024), np.float16)})
+    assert caplog.messages == [
+        'table "t": 1,025 of 3,000 rows (34%)',
+        'table "t": 2,050 of 3,000 rows (68%)',
+        'table "t": 3,000 of 3,000 rows (100%)',
+    ]
