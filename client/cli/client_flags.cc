@@ -1,5 +1,6 @@
 #include "client/cli/client_flags.h"
 
+#include "core/engine/load_models.h"
 #include "core/engine/local_engine.h"
 #include "core/table/snapshot.h"
 #include "flags/program.h"
@@ -16,7 +17,7 @@ ClientFlags::ClientFlags(flags::CommandLine& line) : line_(line) {
   flags::AddLimitFlags(line, &limits_);
 }
 
-absl::StatusOr<std::unique_ptr<Client>> ClientFlags::Open() const {
+absl::StatusOr<std::unique_ptr<Client>> ClientFlags::Open(const std::string& model, uint64_t version) const {
   RETURN_IF_ERROR(flags::CheckSource(tables_, repository_));
   if (!line_.Has("--table") && !line_.Has("--repository")) {
     if (line_.Has("--max-ids") || line_.Has("--max-reply-bytes")) {
@@ -31,8 +32,10 @@ absl::StatusOr<std::unique_ptr<Client>> ClientFlags::Open() const {
         "give --target to ask a cluster, or --table or --repository to read "
         "files, not both");
   }
-  if (tables_.tables.empty())
-    return Engine::FromRepository(repository_, limits_);
+  if (tables_.tables.empty()) {
+    ASSIGN_OR_RETURN(auto models, LoadModels(repository_, model, version));
+    return MakeEngine(std::move(models), limits_);
+  }
   ASSIGN_OR_RETURN(const auto tables, flags::ReadTables(tables_));
   ASSIGN_OR_RETURN(auto snapshot, LoadSnapshot(tables, Placement()));
   RETURN_IF_ERROR(CheckUnchanged(tables));

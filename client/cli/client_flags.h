@@ -1,6 +1,7 @@
 #ifndef ROWCALL_CLIENT_CLI_CLIENT_FLAGS_H_
 #define ROWCALL_CLIENT_CLI_CLIENT_FLAGS_H_
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -22,8 +23,10 @@ class ClientFlags {
   ClientFlags(const ClientFlags&) = delete;
   ClientFlags& operator=(const ClientFlags&) = delete;
 
-  // Call after parsing.
-  absl::StatusOr<std::unique_ptr<Client>> Open() const;
+  // Call after parsing. Of a repository it loads only that model and version,
+  // if they are given.
+  absl::StatusOr<std::unique_ptr<Client>> Open(const std::string& model,
+                                               uint64_t version = 0) const;
   absl::Duration timeout() const { return remote_.describe_timeout; }
 
  private:

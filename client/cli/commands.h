@@ -12,10 +12,13 @@ namespace rowcall::cli {
 absl::Status RunUp(flags::CommandLine& line);
 absl::Status RunLookup(flags::CommandLine& line);
 absl::Status RunDescribe(flags::CommandLine& line);
+absl::Status RunHot(flags::CommandLine& line);
 absl::Status RunHealth(flags::CommandLine& line);
 absl::Status RunCreate(flags::CommandLine& line);
 absl::Status RunPublish(flags::CommandLine& line);
 absl::Status RunVersions(flags::CommandLine& line);
+absl::Status RunDiff(flags::CommandLine& line);
+absl::Status RunExport(flags::CommandLine& line);
 absl::Status RunRollback(flags::CommandLine& line);
 absl::Status RunCompact(flags::CommandLine& line);
 absl::Status RunVerify(flags::CommandLine& line);

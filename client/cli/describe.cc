@@ -4,6 +4,7 @@
 #include "client/cli/client_flags.h"
 #include "client/cli/commands.h"
 #include "client/cli/grid.h"
+#include "client/cli/table_json.h"
 #include "core/base/text.h"
 #include "core/partition/partition.h"
 #include "core/repository/publish.h"
@@ -15,28 +16,10 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-const char* KeyTypeName(KeyType type) {
-  if (type == KeyType::kDense) return "dense";
-  return type == KeyType::kInteger ? "integer" : "string";
-}
-
-std::vector<int64_t> FullShape(const TableInfo& table) {
-  std::vector<int64_t> shape = {table.rows};
-  shape.insert(shape.end(), table.row_shape.begin(), table.row_shape.end());
-  return shape;
-}
-
 Json ToJson(const ModelInfo& model) {
   Json tables = Json::array();
   for (const TableInfo& table : model.tables) {
-    const bool packed = table.quantization != Quantization::kNone;
-    tables.push_back(
-        {{"name", table.name},
-         {"dtype", Name(table.dtype)},
-         {"quantization", packed ? Json(Name(table.quantization)) : Json()},
-         {"key_type", KeyTypeName(table.key_type)},
-         {"rows", table.rows},
-         {"shape", FullShape(table)}});
+    tables.push_back(TableAsJson(table));
   }
   return {{"name", model.name},
           {"version", model.version},
@@ -159,16 +142,34 @@ std::string Format(const Description& description) {
   return text;
 }
 
+// A server may know of a model that is not being served yet.
+absl::Status KeepOnly(const std::string& model, Description& description) {
+  const std::string served = ListNames(description.models, &ModelInfo::name);
+  const auto other = [&](const auto& one) { return one.name != model; };
+  std::erase_if(description.models, other);
+  bool known = !description.models.empty();
+  for (ServerInfo& server : description.servers) {
+    std::erase_if(server.models, other);
+    known |= !server.models.empty();
+  }
+  if (known) return absl::OkStatus();
+  return NotFound("there is no model {}; the models are {}", Quote(model),
+                  served);
+}
+
 }  // namespace
 
 absl::Status RunDescribe(flags::CommandLine& line) {
   bool json = false;
+  std::string model;
   line.Add("--json", &json, "Print JSON");
+  line.Add("--model", "NAME", flags::Text(&model), "Only this model");
   ClientFlags client_flags(line);
   RETURN_IF_ERROR(line.Parse());
 
-  ASSIGN_OR_RETURN(const auto client, client_flags.Open());
-  ASSIGN_OR_RETURN(const Description description, client->Describe());
+  ASSIGN_OR_RETURN(const auto client, client_flags.Open(model));
+  ASSIGN_OR_RETURN(Description description, client->Describe());
+  if (!model.empty()) RETURN_IF_ERROR(KeepOnly(model, description));
   flags::Print(json ? FormatAsJson(description) : Format(description));
   return absl::OkStatus();
 }

@@ -28,8 +28,7 @@ std::string FormatGrid(const Grid& grid, std::string_view indent) {
 }
 
 std::string Printable(std::string_view text) {
-  return std::ranges::any_of(text, absl::ascii_iscntrl) ? Quote(text)
-                                                        : std::string(text);
+  return IsPrintable(text) ? std::string(text) : Quote(text);
 }
 
 }  // namespace rowcall::cli

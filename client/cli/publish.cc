@@ -2,7 +2,6 @@
 
 #include "core/repository/publish.h"
 
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "client/cli/commands.h"
@@ -11,9 +10,11 @@
 #include "core/base/text.h"
 #include "core/partition/partition.h"
 #include "core/repository/draft.h"
+#include "flags/json_ids.h"
 #include "flags/program.h"
 #include "flags/shared_flags.h"
 #include "flags/table_flags.h"
+#include "spdlog/spdlog.h"
 
 namespace rowcall::cli {
 namespace {
@@ -61,6 +62,17 @@ flags::Value Assignments(std::map<std::string, std::string>* values) {
   return {.set = set, .repeatable = true};
 }
 
+flags::Value Waivers(CheckOptions* options) {
+  const auto set = [=](std::string_view text) {
+    for (const std::string_view waiver : SplitText(text, ",")) {
+      RETURN_IF_ERROR(CheckWaiver(waiver));
+      options->waived.emplace(waiver);
+    }
+    return absl::OkStatus();
+  };
+  return {.set = set, .repeatable = true};
+}
+
 void AddFlags(flags::CommandLine& line, PublishFlags& given) {
   AddRepositoryFlags(line, &given.repository);
   line.Add("--metadata", "KEY=VALUE", Assignments(&given.publication.metadata),
@@ -68,6 +80,14 @@ void AddFlags(flags::CommandLine& line, PublishFlags& given) {
   line.Add("--base", "VERSION", flags::Integer(&given.base, 1),
            "Fail unless this is the newest version");
   flags::AddTableFlags(line, &given.tables);
+
+  CheckOptions& checks = given.publication.checks;
+  line.Group("Checks");
+  line.Add("--check", &checks.refuse,
+           "Publish nothing if a check fails; by default that only warns");
+  line.Add("--dry-run", &checks.dry_run, "Make the checks, and write nothing");
+  line.Add("--waive", "[TABLE=]CHECK", Waivers(&checks),
+           "Skip a check, for one table or for all");
 
   line.Group("Whole tables");
   line.Add("--dtype", "TYPE", TypeValue(&given.publication.type),
@@ -93,6 +113,9 @@ absl::Status CheckUsage(const flags::CommandLine& line,
     if (given.delta && line.Has(flag)) {
       return flags::UsageError("{} is for whole tables, not for --delta", flag);
     }
+  }
+  if (given.publication.checks.dry_run && line.Has("--wait")) {
+    return flags::UsageError("--dry-run publishes nothing to --wait for");
   }
   if (!given.delta && !given.deletes.empty()) {
     return flags::UsageError("--delete needs --delta");
@@ -138,15 +161,20 @@ absl::StatusOr<Published> Execute(PublishFlags& given) {
 }
 
 std::string AsText(const Published& published, const PublishFlags& given) {
+  const std::string& model = given.repository.path.model;
+  const bool dry = given.publication.checks.dry_run;
+  if (!dry && published.version == 0) return "";
+  const size_t findings = published.findings.size();
   std::string text =
-      fmt::format("published version {} of model {}\n", published.version,
-                  given.repository.path.model);
+      dry ? fmt::format("dry run for model {}: {} finding{}\n", model, findings,
+                        findings == 1 ? "" : "s")
+          : fmt::format("published version {} of model {}\n", published.version,
+                        model);
   for (const PublishedTable& done : published.tables) {
     const TableInfo& table = done.table;
-    text +=
-        fmt::format("  {}: {} rows of {} {}, {}", table.name, done.rows_written,
-                    Name(StoredType::Of(table)), FormatShape(table.row_shape),
-                    FormatBytes(done.bytes_written));
+    text += fmt::format("  {}: {} rows of {} {}", table.name, done.rows_written,
+                        Name(StoredType::Of(table)), FormatShape(table.row_shape));
+    if (!dry) text += ", " + FormatBytes(done.bytes_written);
     if (given.deletes.contains(table.name)) {
       text += fmt::format("; {} deleted of {} listed", done.rows_deleted,
                           given.deleted.at(table.name).size());
@@ -179,10 +207,37 @@ std::string AsJson(const Published& published, const PublishFlags& given) {
     }
     tables.push_back(std::move(table));
   }
-  const Json json = {{"model", given.repository.path.model},
-                     {"version", published.version},
-                     {"tables", std::move(tables)}};
-  return json.dump() + "\n";
+  Json findings = Json::array();
+  for (const Finding& finding : published.findings) {
+    findings.push_back(
+        {{"table", finding.table},
+         {"check", finding.check},
+         {"message", finding.message},
+         {"row", finding.row ? flags::IdAsJson(*finding.row) : Json()}});
+  }
+  return flags::JsonLine(
+      {{"model", given.repository.path.model},
+       {"version", published.version == 0 ? Json() : Json(published.version)},
+       {"tables", std::move(tables)},
+       {"findings", std::move(findings)}});
+}
+
+// Warns of each finding or, with --check, makes them the command's error.
+absl::Status Judge(const std::vector<Finding>& findings, bool refuse) {
+  if (!refuse || findings.empty()) {
+    for (const Finding& finding : findings) spdlog::warn("{}", finding.message);
+    return absl::OkStatus();
+  }
+  std::string lines;
+  std::string waivers;
+  for (const Finding& finding : findings) {
+    lines += "\n  " + finding.message;
+    waivers += fmt::format("{}{}={}", waivers.empty() ? "" : ",", finding.table,
+                           finding.check);
+  }
+  return FailedPrecondition(
+      "nothing was published:{}\nIf that is intended, pass --waive {}", lines,
+      waivers);
 }
 
 }  // namespace
@@ -198,6 +253,7 @@ absl::Status RunPublish(flags::CommandLine& line) {
   ASSIGN_OR_RETURN(const Published published, Execute(given));
   flags::Print(given.repository.json ? AsJson(published, given)
                                      : AsText(published, given));
+  RETURN_IF_ERROR(Judge(published.findings, given.publication.checks.refuse));
   return wait.Wait(given.repository.path, published.version);
 }
 

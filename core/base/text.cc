@@ -32,9 +32,14 @@ Character FirstCharacter(std::string_view text) {
   return {point, length};
 }
 
-bool IsControlOrLineBreak(uint32_t point) {
-  return point < 0x20 || (point >= 0x7f && point < 0xa0) || point == 0x2028 ||
-         point == 0x2029;
+// Whether it could move a terminal's cursor, or change the direction of text.
+bool IsControl(uint32_t point) {
+  const auto within = [point](uint32_t first, uint32_t last) {
+    return point >= first && point <= last;
+  };
+  return point < 0x20 || within(0x7f, 0x9f) || point == 0x61c ||
+         within(0x200e, 0x200f) || within(0x2028, 0x202e) ||
+         within(0x2066, 0x206f);
 }
 
 }  // namespace
@@ -44,7 +49,7 @@ std::string Quote(std::string_view text) {
   std::string quoted = "\"";
   while (!text.empty() && quoted.size() < kLongest) {
     const auto [point, length] = FirstCharacter(text);
-    if (length == 0 || IsControlOrLineBreak(point)) {
+    if (length == 0 || IsControl(point)) {
       quoted += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
       text.remove_prefix(1);
       continue;
@@ -54,6 +59,20 @@ std::string Quote(std::string_view text) {
     text.remove_prefix(length);
   }
   return quoted + (text.empty() ? "\"" : "\"...");
+}
+
+std::string ShowId(const std::variant<int64_t, std::string>& id) {
+  const auto* key = std::get_if<std::string>(&id);
+  return key != nullptr ? Quote(*key) : std::to_string(std::get<int64_t>(id));
+}
+
+bool IsPrintable(std::string_view text) {
+  while (!text.empty()) {
+    const auto [point, length] = FirstCharacter(text);
+    if (length == 0 || IsControl(point)) return false;
+    text.remove_prefix(length);
+  }
+  return true;
 }
 
 bool IsUtf8(std::string_view text) {

@@ -11,6 +11,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -18,10 +19,17 @@
 
 namespace rowcall {
 
-// `text` in double quotes, cut if long, with control characters and invalid
-// UTF-8 escaped. Use it for every name or key that came from outside, so that
-// none can forge a log line or make a message invalid UTF-8.
+// `text` in double quotes, cut if long, with control characters, marks of
+// direction and invalid UTF-8 escaped. Use it for every name or key that came
+// from outside, so that none can forge a log line, disturb a terminal or make a
+// message invalid UTF-8.
 std::string Quote(std::string_view text);
+
+// An integer id as it is, and a string key through Quote().
+std::string ShowId(const std::variant<int64_t, std::string>& id);
+
+// Whether it has none of those characters and bytes.
+bool IsPrintable(std::string_view text);
 
 bool IsUtf8(std::string_view text);
 

@@ -52,25 +52,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::FromFiles(
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::FromRepository(
     const std::string& directory, const Limits& limits) {
-  constexpr unsigned kMostThreads = 8;
-  const auto threads = static_cast<int>(
-      std::min(std::thread::hardware_concurrency(), kMostThreads));
-  RETURN_IF_ERROR(ReadRepositoryId(directory).status());
-  ASSIGN_OR_RETURN(const auto models, ListModels(directory));
-  std::vector<std::shared_ptr<const Snapshot>> snapshots;
-  for (const std::string& model : models) {
-    const ModelPath path = {directory, model};
-    ASSIGN_OR_RETURN(const VersionList list, ListVersions(path, 0, 1));
-    if (list.versions.empty()) continue;
-    ASSIGN_OR_RETURN(const auto plan,
-                     LoadPlan::Create(path, list.versions.back(), Placement()));
-    ASSIGN_OR_RETURN(LoadedVersion loaded, plan->Load(threads));
-    snapshots.push_back(std::move(loaded.snapshot));
-  }
-  if (snapshots.empty()) {
-    return NotFound("{} has no models; add one with `rowcall publish`",
-                    Quote(directory));
-  }
+  ASSIGN_OR_RETURN(auto snapshots, LoadModels(directory));
   return MakeEngine(std::move(snapshots), limits);
 }
 

@@ -220,18 +220,14 @@ Listed PeekNpy(std::string_view start) {
           header->descr.find_first_of("iuSUO") != std::string_view::npos};
 }
 
-absl::StatusOr<std::string> MakeNpyHeader(DType dtype, const Dims& shape) {
-  const std::string_view code = kTypeCodes[static_cast<size_t>(dtype)];
-  if (code.empty()) {
-    return InvalidArgument("a .npy file cannot hold {}; use .safetensors",
-                           Name(dtype));
-  }
-  RETURN_IF_ERROR(ByteSize(SizeOf(dtype), shape).status());
+namespace {
+
+std::string MakeHeader(std::string_view type, const Dims& shape) {
   std::string sizes;
   for (const int64_t size : shape) sizes += fmt::format("{}, ", size);
-  std::string text = fmt::format(
-      "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-      SizeOf(dtype) == 1 ? '|' : '<', code, sizes);
+  std::string text =
+      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}",
+                  type, sizes);
 
   // The version and the length come before it, and a newline after.
   text.append(-(kNpyMagic.size() + 4 + text.size() + 1) % 64, ' ');
@@ -240,6 +236,23 @@ absl::StatusOr<std::string> MakeNpyHeader(DType dtype, const Dims& shape) {
   header += {1, 0, static_cast<char>(text.size() & 0xff),
              static_cast<char>(text.size() >> 8)};
   return header + text;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> MakeNpyHeader(DType dtype, const Dims& shape) {
+  const std::string_view code = kTypeCodes[static_cast<size_t>(dtype)];
+  if (code.empty()) {
+    return InvalidArgument("a .npy file cannot hold {}; use .safetensors",
+                           Name(dtype));
+  }
+  RETURN_IF_ERROR(ByteSize(SizeOf(dtype), shape).status());
+  return MakeHeader(fmt::format("{}{}", SizeOf(dtype) == 1 ? '|' : '<', code),
+                    shape);
+}
+
+std::string MakeNpyHeaderOfStrings(int64_t count, size_t width) {
+  return MakeHeader(fmt::format("|S{}", width), {count});
 }
 
 }  // namespace rowcall

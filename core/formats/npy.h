@@ -27,6 +27,9 @@ Listed PeekNpy(std::string_view start);
 // order.
 absl::StatusOr<std::string> MakeNpyHeader(DType dtype, const Dims& shape);
 
+// The same for a list of strings, each padded with zeros to `width` bytes.
+std::string MakeNpyHeaderOfStrings(int64_t count, size_t width);
+
 }  // namespace rowcall
 
 #endif  // ROWCALL_CORE_FORMATS_NPY_H_

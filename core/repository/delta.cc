@@ -1,6 +1,7 @@
 // PublishDelta(), from publish.h.
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "core/base/advice.h"
@@ -21,6 +22,7 @@ namespace {
 struct Change {
   Keys changed;
   Keys deleted;
+  GivenRows given;
   Layer layer;
   PublishedTable done;
 };
@@ -56,7 +58,8 @@ absl::Status CheckFit(const TableInfo& given, const TableInfo& stored,
   return absl::OkStatus();
 }
 
-absl::Status WriteChanged(const Draft& draft, TableData data,
+// Here and below, a dry run has no `draft`.
+absl::Status WriteChanged(const Draft* draft, TableData data,
                           const Publication& publication, Change& change) {
   const TableInfo stored = change.done.table;
   ASSIGN_OR_RETURN(const TableInfo given, Inspect(stored.name, data));
@@ -71,13 +74,14 @@ absl::Status WriteChanged(const Draft& draft, TableData data,
   ASSIGN_OR_RETURN(change.done,
                    writer.Write(draft, 1, Strategy::kMod, publication.progress,
                                 change.layer));
+  change.given = {data.keys, writer.survey()};
   ASSIGN_OR_RETURN(change.changed, writer.source().skipped.empty()
                                        ? data.keys
                                        : DistinctKeys(data.keys));
   return absl::OkStatus();
 }
 
-absl::Status WriteDeleted(const Draft& draft, const Keys& keys,
+absl::Status WriteDeleted(const Draft* draft, const Keys& keys,
                           Change& change) {
   const TableInfo& table = change.done.table;
   if (table.key_type == KeyType::kDense) {
@@ -90,9 +94,10 @@ absl::Status WriteDeleted(const Draft& draft, const Keys& keys,
   ASSIGN_OR_RETURN(change.deleted, DistinctKeys(converted));
   RETURN_IF_ERROR(CheckUnchanged(keys.numbers));
   RETURN_IF_ERROR(CheckDisjoint(change.changed, change.deleted));
+  if (draft == nullptr) return absl::OkStatus();
   ASSIGN_OR_RETURN(
       std::vector<Part> parts,
-      WriteParts(draft.path(), {table, change.deleted}, 1, Strategy::kMod, {}));
+      WriteParts(draft->path(), {table, change.deleted}, 1, Strategy::kMod, {}));
   change.done.bytes_written += parts[0].size;
   change.layer.deleted = std::move(parts[0]);
   return absl::OkStatus();
@@ -121,7 +126,7 @@ absl::StatusOr<int64_t> CountAppended(const Keys& ids, int64_t rows) {
 }
 
 // Puts the change on top of `table`, which is the newest.
-absl::Status Attach(const ModelFolder& folder, const Draft& draft,
+absl::Status Attach(const ModelFolder& folder, const Draft* draft, Checks& checks,
                     Change& change, StoredTable& table) {
   TableInfo info = table.info;
   const TableInfo& expected = change.done.table;
@@ -151,7 +156,12 @@ absl::Status Attach(const ModelFolder& folder, const Draft& draft,
   RETURN_IF_ERROR(CheckUnchanged(change.changed.numbers));
   change.layer.parent = table.layer;
   change.done.table = info;
-  ASSIGN_OR_RETURN(table, StoreLayer(draft, info, change.layer));
+  change.given.deleted = change.deleted;
+  change.given.rows_deleted = change.done.rows_deleted;
+  const std::optional<Scale> scale = checks.OfDelta(info, change.given);
+  if (draft == nullptr) return absl::OkStatus();
+  ASSIGN_OR_RETURN(table, StoreLayer(*draft, info, change.layer));
+  table.scale = scale;
   return absl::OkStatus();
 }
 
@@ -168,35 +178,40 @@ absl::StatusOr<Published> PublishDelta(
   ASSIGN_OR_RETURN(Manifest seen, ReadNewest(path));
   RETURN_IF_ERROR(CheckBase(seen, publication.base));
 
-  ASSIGN_OR_RETURN(const auto draft, Draft::Begin(folder));
+  std::unique_ptr<Draft> draft;
+  if (!publication.checks.dry_run) {
+    ASSIGN_OR_RETURN(draft, Draft::Begin(folder));
+  }
   std::map<std::string, Change> changes;
   for (const auto& [name, data] : publication.tables) {
     ASSIGN_OR_RETURN(const StoredTable* table, FindTable(seen, name));
     changes[name].done.table = table->info;
-    RETURN_IF_ERROR(WriteChanged(*draft, data, publication, changes[name]));
+    RETURN_IF_ERROR(WriteChanged(draft.get(), data, publication, changes[name]));
   }
   for (const auto& [name, keys] : deleted) {
     ASSIGN_OR_RETURN(const StoredTable* table, FindTable(seen, name));
     changes[name].done.table = table->info;
-    RETURN_IF_ERROR(InTable(WriteDeleted(*draft, keys, changes[name]), name));
+    RETURN_IF_ERROR(InTable(WriteDeleted(draft.get(), keys, changes[name]), name));
   }
 
   Published published;
   const auto compose = [&]() -> absl::StatusOr<Manifest> {
     ASSIGN_OR_RETURN(Manifest parent, ReadNewest(path));
     RETURN_IF_ERROR(CheckBase(parent, publication.base));
+    Checks checks(folder, parent, publication.checks);
     for (auto& [name, change] : changes) {
       ASSIGN_OR_RETURN(StoredTable* const table, FindTable(parent, name));
-      RETURN_IF_ERROR(InTable(Attach(folder, *draft, change, *table), name));
+      RETURN_IF_ERROR(InTable(Attach(folder, draft.get(), checks, change, *table), name));
       published.tables.push_back(change.done);
     }
+    published.findings = checks.findings();
     Manifest manifest = {.kind = VersionKind::kDelta,
                          .metadata = publication.metadata,
                          .tables = std::move(parent.tables)};
     manifest.metadata.merge(parent.metadata);
     return manifest;
   };
-  ASSIGN_OR_RETURN(published.version, draft->Commit(compose));
+  RETURN_IF_ERROR(CommitIfChecked(draft.get(), compose, publication.checks, published));
   return published;
 }
 

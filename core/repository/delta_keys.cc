@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -10,7 +11,7 @@
 #include "core/base/text.h"
 #include "core/formats/array.h"
 #include "core/formats/spill.h"
-#include "core/repository/part_writer.h"
+#include "core/repository/row_source.h"
 #include "core/tensor/mapped_file.h"
 
 namespace rowcall {
@@ -91,18 +92,23 @@ absl::Status CheckDisjoint(const Keys& changed, const Keys& deleted) {
 
 absl::StatusOr<int64_t> CountExisting(const ModelFolder& folder,
                                       const Chain& chain, const Keys& keys) {
-  std::vector<uint64_t> wanted(keys.size());
-  for (int64_t i = 0; i < keys.size(); ++i) wanted[i] = HashAt(keys, i);
-  std::ranges::sort(wanted);
+  std::vector<uint64_t> hashes(keys.size());
+  for (int64_t i = 0; i < keys.size(); ++i) hashes[i] = HashAt(keys, i);
+  return CountExisting(folder, chain, std::move(hashes));
+}
 
+absl::StatusOr<int64_t> CountExisting(const ModelFolder& folder,
+                                      const Chain& chain,
+                                      std::vector<uint64_t> hashes) {
+  std::ranges::sort(hashes);
   int64_t existing = 0;
   for (const LinkedLayer& step : chain) {
     for (const Part* part : step.layer.AllParts()) {
-      if (wanted.empty()) return existing;
-      ASSIGN_OR_RETURN(const Tensor hashes,
+      if (hashes.empty()) return existing;
+      ASSIGN_OR_RETURN(const Tensor stored,
                        folder.Map(*part, *part->key_hashes));
-      const int64_t found = RemoveFound(hashes.values<uint64_t>(), wanted);
-      RETURN_IF_ERROR(CheckUnchanged(hashes));
+      const int64_t found = RemoveFound(stored.values<uint64_t>(), hashes);
+      RETURN_IF_ERROR(CheckUnchanged(stored));
       if (part->values) existing += found;
     }
   }

@@ -4,6 +4,7 @@
 #define ROWCALL_CORE_REPOSITORY_DELTA_KEYS_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -28,6 +29,9 @@ absl::Status CheckDisjoint(const Keys& changed, const Keys& deleted);
 // depends on the count.
 absl::StatusOr<int64_t> CountExisting(const ModelFolder& folder,
                                       const Chain& chain, const Keys& keys);
+absl::StatusOr<int64_t> CountExisting(const ModelFolder& folder,
+                                      const Chain& chain,
+                                      std::vector<uint64_t> hashes);
 
 }  // namespace rowcall
 

@@ -3,12 +3,12 @@
 
 #include "absl/status/statusor.h"
 #include "core/repository/model_folder.h"
-#include "core/repository/part_writer.h"
+#include "core/repository/row_source.h"
 
 namespace rowcall {
 
-// Returns the table's rows with all the deltas of `chain` applied, for a
-// compaction to write as a new base. Every row is verified, so damage never
+// Returns the table's rows with all the deltas of `chain` applied, to compact,
+// export or compare. Every row is verified, so damage never
 // gets a fresh checksum. The deltas' live rows are copied to a temporary file,
 // and the base's rows are read in place.
 absl::StatusOr<RowSource> Fold(const ModelFolder& folder,

@@ -135,7 +135,13 @@ absl::StatusOr<StoredTable> FromProto(const v1::ManifestTable& table,
                      Known(ParseQuantization(table.quantization()),
                            "quantization", table.quantization()));
   }
-  return StoredTable{std::move(info), FromProto(table.layer(), folder)};
+  StoredTable stored = {std::move(info), FromProto(table.layer(), folder)};
+  if (table.has_scale()) {
+    const v1::Scale& scale = table.scale();
+    stored.scale = {scale.least_median(), scale.most_median(), scale.largest(),
+                    scale.zero_share()};
+  }
+  return stored;
 }
 
 void ToProto(const StoredTable& table, v1::ManifestTable& out) {
@@ -149,6 +155,12 @@ void ToProto(const StoredTable& table, v1::ManifestTable& out) {
   out.mutable_row_shape()->Add(info.row_shape.begin(), info.row_shape.end());
   out.set_base_rows(info.base_rows);
   ToProto(table.layer, *out.mutable_layer());
+  if (!table.scale) return;
+  v1::Scale& scale = *out.mutable_scale();
+  scale.set_least_median(table.scale->least_median);
+  scale.set_most_median(table.scale->most_median);
+  scale.set_largest(table.scale->largest);
+  scale.set_zero_share(table.scale->zero_share);
 }
 
 }  // namespace

@@ -65,9 +65,18 @@ struct Layer {
   std::vector<const Part*> AllParts() const;
 };
 
+// The size of a table's values, for the next publish to compare its own with.
+struct Scale {
+  double least_median = 0;
+  double most_median = 0;
+  double largest = 0;
+  double zero_share = 0;
+};
+
 struct StoredTable {
   TableInfo info;  // Its `rows` are those of `layer`.
   LayerLink layer;
+  std::optional<Scale> scale;
 };
 
 // One version of a model: the newest layer of each of its tables.

@@ -10,8 +10,6 @@
 #include "core/repository/file.h"
 #include "core/repository/validate.h"
 #include "core/storage/table_info.h"
-#include "core/tensor/copy.h"
-#include "core/tensor/mapped_file.h"
 
 namespace rowcall {
 namespace {
@@ -187,9 +185,7 @@ class PartWriter {
 
   // Gives `visit` the source's rows that belong to this part, a few at a time.
   absl::Status ForEachRun(const RowVisitor& visit) const {
-    constexpr int64_t kRunBytes = 1 << 20;
-    const auto length = static_cast<size_t>(
-        std::clamp<int64_t>(kRunBytes / row_bytes_, 1, 65536));
+    const auto length = static_cast<size_t>(source_.run_length());
     const int64_t count =
         has_keys() ? keys_.size() : partition_.RowsOf(index_, table_.rows);
     auto skipped = source_.skipped.begin();
@@ -222,8 +218,8 @@ class PartWriter {
 
   absl::Status Report() const {
     if (!progress_) return absl::OkStatus();
-    const int64_t total = has_keys() ? keys_.size() : table_.rows;
-    return progress_(table_.name, done_, total - std::ssize(source_.skipped));
+    return progress_(table_.name, done_,
+ source_.size() - std::ssize(source_.skipped));
   }
 
   absl::Status WriteHashes(SafetensorsWriter& out) {
@@ -270,20 +266,11 @@ class PartWriter {
   }
 
   absl::Status WriteRows(SafetensorsWriter& out) {
-    // A part reads its share of each page of the source.
-    const int64_t resident_limit = (int64_t{16} << 20) / parts_;
-    std::vector<std::byte> buffer;
-    int64_t resident = 0;
+    RunReader reader(source_, parts_);
     return ForEachRun([&](Rows rows) {
-      buffer.resize(rows.size() * row_bytes_);
-      RETURN_IF_ERROR(source_.read(rows, buffer.data()));
-      RETURN_IF_ERROR(Put(out, buffer));
+      ASSIGN_OR_RETURN(const auto bytes, reader.Read(rows));
+      RETURN_IF_ERROR(out.Write(bytes));
       done_ += std::ssize(rows);
-      resident += std::ssize(buffer);
-      if (resident >= resident_limit) {
-        for (const Tensor& tensor : source_.mapped) Evict(tensor);
-        resident = 0;
-      }
       return Report();
     });
   }
@@ -305,11 +292,6 @@ class PartWriter {
 
 }  // namespace
 
-uint64_t HashAt(const Keys& keys, int64_t i) {
-  return keys.type == KeyType::kString ? HashKey(keys.StringAt(i))
-                                       : HashKey(keys.IntegerAt(i));
-}
-
 int HashPasses(int64_t keys) {
   constexpr int64_t kKeysPerPass = 2 << 20;
   constexpr int64_t kMostPasses = 32;
@@ -326,9 +308,7 @@ absl::StatusOr<std::vector<Part>> WriteParts(const std::string& folder,
     ASSIGN_OR_RETURN(Part part, writer.Write(folder, index));
     written.push_back(std::move(part));
   }
-  for (const Tensor& view : source.mapped)
-    RETURN_IF_ERROR(CheckUnchanged(view));
-  RETURN_IF_ERROR(CheckUnchanged(source.keys.numbers));
+  RETURN_IF_ERROR(source.CheckUnchanged());
   return written;
 }
 

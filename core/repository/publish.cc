@@ -1,5 +1,6 @@
 #include "core/repository/publish.h"
 
+#include <memory>
 #include <ranges>
 #include <utility>
 
@@ -47,15 +48,21 @@ absl::StatusOr<Manifest> ReadParent(const ModelFolder& folder,
   return Manifest();
 }
 
-// The newest version's tables that this publish neither replaces nor drops.
-absl::StatusOr<StoredTables> CarryOver(const ModelFolder& folder,
+// The newest version, and its tables that this publish neither replaces nor
+// drops.
+struct Inheritance {
+  Manifest parent;
+  StoredTables tables;
+};
+
+absl::StatusOr<Inheritance> CarryOver(const ModelFolder& folder,
                                        const Publication& publication,
                                        const FullOptions& options) {
   absl::Status damage;
   ASSIGN_OR_RETURN(Manifest parent, ReadParent(folder, damage));
   if (publication.base) RETURN_IF_ERROR(damage);
   RETURN_IF_ERROR(CheckBase(parent, publication.base));
-  StoredTables& tables = parent.tables;
+  StoredTables tables = parent.tables;
   for (const std::string& name : options.drop_tables) {
     if (tables.erase(name) > 0) continue;
     return NotFound("model {} has no table {} to drop", Quote(folder.name()),
@@ -76,7 +83,7 @@ absl::StatusOr<StoredTables> CarryOver(const ModelFolder& folder,
         "`rowcall rollback` to a sound version",
         Quote(name), Message(status));
   }
-  return std::move(tables);
+  return Inheritance{std::move(parent), std::move(tables)};
 }
 
 absl::StatusOr<TableWriter> PrepareTable(const std::string& name,
@@ -107,35 +114,52 @@ absl::StatusOr<Published> Publish(const ModelPath& path,
   {
     // Only the answer under the commit's lock counts, but a mistake should not
     // wait for a terabyte to be written. A new model has nothing to lock.
-    const absl::StatusOr<File> lock = LockModel(folder);
+    const absl::StatusOr<File> lock =
+        publication.checks.dry_run ? File() : LockModel(folder);
     RETURN_IF_ERROR(CarryOver(folder, publication, options).status());
   }
 
-  RETURN_IF_ERROR(CreateModel(path));
-  ASSIGN_OR_RETURN(const auto draft, Draft::Begin(folder));
+  std::unique_ptr<Draft> draft;
+  if (!publication.checks.dry_run) {
+    RETURN_IF_ERROR(CreateModel(path));
+    ASSIGN_OR_RETURN(draft, Draft::Begin(folder));
+  }
   Published published;
   StoredTables written;
   for (TableWriter& writer : writers) {
     Layer layer;
     ASSIGN_OR_RETURN(PublishedTable done,
-                     writer.Write(*draft, options.parts, options.strategy,
+                     writer.Write(draft.get(), options.parts, options.strategy,
                                   publication.progress, layer));
     done.table.rows = done.table.base_rows = done.rows_written;
     if (done.table.key_type == KeyType::kDense) {
       layer.strategy = options.strategy;
     }
-    ASSIGN_OR_RETURN(written[done.table.name],
-                     StoreLayer(*draft, done.table, layer));
+    if (draft) {
+      ASSIGN_OR_RETURN(written[done.table.name],
+                       StoreLayer(*draft, done.table, layer));
+    }
     published.tables.push_back(std::move(done));
   }
 
   const auto compose = [&]() -> absl::StatusOr<Manifest> {
-    Manifest manifest = {.metadata = publication.metadata};
-    ASSIGN_OR_RETURN(manifest.tables, CarryOver(folder, publication, options));
-    manifest.tables.merge(written);
-    return manifest;
+    ASSIGN_OR_RETURN(Inheritance old, CarryOver(folder, publication, options));
+    Checks checks(folder, old.parent, publication.checks);
+    for (size_t i = 0; i < writers.size(); ++i) {
+      const TableInfo& table = published.tables[i].table;
+      written[table.name].scale = checks.OfWhole(
+          table, {writers[i].source().keys, writers[i].survey()});
+      for (const auto& [name, kept] : old.tables) {
+        checks.OfName(table.name, name);
+      }
+    }
+    published.findings = checks.findings();
+    old.tables.merge(written);
+    return Manifest{.metadata = publication.metadata,
+                    .tables = std::move(old.tables)};
   };
-  ASSIGN_OR_RETURN(published.version, draft->Commit(compose));
+  RETURN_IF_ERROR(
+      CommitIfChecked(draft.get(), compose, publication.checks, published));
   return published;
 }
 

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/repository/checks.h"
 #include "core/repository/repository.h"
 #include "core/table/table_data.h"
 
@@ -42,6 +43,7 @@ struct Publication {
   std::map<std::string, std::string> metadata;
   // Fails with ABORTED unless the newest version is this, or its compaction.
   std::optional<uint64_t> base;
+  CheckOptions checks;
   Progress progress;
 };
 
@@ -67,8 +69,9 @@ struct PublishedTable {
 };
 
 struct Published {
-  uint64_t version = 0;
+  uint64_t version = 0;  // 0 for a dry run, or if the findings refused it.
   std::vector<PublishedTable> tables;  // Those that were named, by name.
+  std::vector<Finding> findings;
 };
 
 // Replaces or adds whole tables; the model's others carry over. Creates the

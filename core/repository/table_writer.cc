@@ -159,20 +159,33 @@ absl::StatusOr<TableWriter> TableWriter::Create(const TableData& data,
   return TableWriter(std::move(source), std::move(converter));
 }
 
-absl::StatusOr<PublishedTable> TableWriter::Write(const Draft& draft, int parts,
+absl::StatusOr<PublishedTable> TableWriter::Write(const Draft* draft, int parts,
                                                   Strategy strategy,
                                                   const Progress& progress,
                                                   Layer& layer) {
-  source_.read = [this](std::span<const int64_t> rows, std::byte* out) {
-    return converter_.Read(rows, out);
+  const TableInfo& table = source_.table;
+  const int64_t total = source_.size() - std::ssize(source_.skipped);
+  Surveyor surveyor(FormatOf(table), total);
+  PublishedTable done = {.table = table};
+  RowSource source = source_;
+  source.read = [&](std::span<const int64_t> rows, std::byte* out) {
+    RETURN_IF_ERROR(converter_.Read(rows, out));
+    surveyor.Add(rows, out);
+    done.rows_written += std::ssize(rows);
+    return absl::OkStatus();
   };
-  ASSIGN_OR_RETURN(layer.parts, WriteParts(draft.path(), source_, parts,
-                                           strategy, progress));
-  PublishedTable done = {.table = source_.table, .error = converter_.error()};
-  for (const Part& part : layer.parts) {
-    done.rows_written += part.rows;
-    done.bytes_written += part.size;
+  if (draft != nullptr) {
+    ASSIGN_OR_RETURN(layer.parts, WriteParts(draft->path(), source, parts,
+                                             strategy, progress));
+  } else {
+    RETURN_IF_ERROR(ReadAll(source, [&](std::span<const std::byte>) {
+      return progress ? progress(table.name, done.rows_written, total)
+                      : absl::OkStatus();
+    }));
   }
+  survey_ = surveyor.Finish();
+  done.error = converter_.error();
+  for (const Part& part : layer.parts) done.bytes_written += part.size;
   return done;
 }
 
@@ -186,6 +199,22 @@ absl::StatusOr<StoredTable> StoreLayer(const Draft& draft,
                           .rows = table.rows};
   ASSIGN_OR_RETURN(LayerLink written, draft.WriteLayer(layer, link));
   return StoredTable{table, std::move(written)};
+}
+
+absl::Status CommitIfChecked(
+    Draft* draft, const std::function<absl::StatusOr<Manifest>()>& compose,
+    const CheckOptions& options, Published& published) {
+  if (draft == nullptr) return compose().status();
+  bool refused = false;
+  const absl::StatusOr<uint64_t> version =
+      draft->Commit([&]() -> absl::StatusOr<Manifest> {
+        ASSIGN_OR_RETURN(Manifest manifest, compose());
+        refused = options.refuse && !published.findings.empty();
+        if (refused) return absl::CancelledError();
+        return manifest;
+      });
+  published.version = version.value_or(0);
+  return refused ? absl::OkStatus() : version.status();
 }
 
 }  // namespace rowcall

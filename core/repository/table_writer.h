@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,6 +18,7 @@
 #include "core/repository/draft.h"
 #include "core/repository/part_writer.h"
 #include "core/repository/publish.h"
+#include "core/repository/survey.h"
 #include "core/table/table_data.h"
 
 namespace rowcall {
@@ -76,12 +78,14 @@ class TableWriter {
                                             const TableInfo& given,
                                             const TableInfo& stored);
 
-  // Writes the layer's `parts`, and says what it did.
-  absl::StatusOr<PublishedTable> Write(const Draft& draft, int parts,
+  // Writes the layer's `parts`, and says what it did. With no `draft`, it only
+  // reads the rows.
+  absl::StatusOr<PublishedTable> Write(const Draft* draft, int parts,
                                        Strategy strategy,
                                        const Progress& progress, Layer& layer);
 
   const RowSource& source() const { return source_; }
+  const Survey& survey() const { return survey_; }  // After Write().
 
  private:
   TableWriter(RowSource source, RowConverter converter)
@@ -89,12 +93,19 @@ class TableWriter {
 
   RowSource source_;
   RowConverter converter_;
+  Survey survey_;
 };
 
 // Writes the file of a new layer, after which the table has `table.rows` rows.
 absl::StatusOr<StoredTable> StoreLayer(const Draft& draft,
                                        const TableInfo& table,
                                        const Layer& layer);
+
+// Commits the draft and sets `published.version`, unless the findings that
+// `compose` leaves in `published` refuse it. A dry run has no draft.
+absl::Status CommitIfChecked(
+    Draft* draft, const std::function<absl::StatusOr<Manifest>()>& compose,
+    const CheckOptions& options, Published& published);
 
 }  // namespace rowcall
 
