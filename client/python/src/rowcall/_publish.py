@@ -10,6 +10,7 @@ from typing import Literal
 from . import _dtypes
 from ._errors import InvalidArgumentError
 from ._importers import open_table, read_tables
+from ._publisher.checks import Checks
 from ._publisher.delta import publish_delta
 from ._publisher.folder import ModelFolder
 from ._publisher.full import publish_full
@@ -36,6 +37,9 @@ def publish(
     drop_tables: Iterable[str] = (),
     shards: int = 1,
     strategy: Literal["mod", "div"] = "mod",
+    check: bool = False,
+    dry_run: bool = False,
+    waive: Iterable[str] = (),
 ) -> int:
     """Adds a version to a model, and returns its number.
 
@@ -58,6 +62,10 @@ def publish(
         drop_tables: Tables that are not to carry over.
         shards: Write a file for each of this many, so that a server reads only its own.
         strategy: The one that those shards use.
+        check: If the new version fails a check against the last one, raise FailedPreconditionError
+            and publish nothing. By default each such finding is a warning.
+        dry_run: Make the checks, write nothing, and return 0.
+        waive: Checks to skip, each as "CHECK" or "TABLE=CHECK".
     """
     drop = {drop_tables} if isinstance(drop_tables, str) else set(drop_tables)
 
@@ -91,12 +99,13 @@ def publish(
         if both := sorted(drop.intersection(checked)):
             raise InvalidArgumentError(f'table "{both[0]}" cannot be both published and dropped')
 
-        folder = ModelFolder(Path(repository), model)
+        folder = ModelFolder(Path(repository), model, dry_run=dry_run)
+        checks = Checks(folder, refuse=check, waive=waive)
         text = check_metadata(metadata or {})
         if delta:
             keys = {name: to_keys(name, value) for name, value in (delete or {}).items()}
             return publish_delta(
-                folder, checked, delete=keys, stored=stored_type(dtype), metadata=text, base=base
+                folder, checked, delete=keys, stored=stored_type(dtype), metadata=text, base=base, checks=checks
             )
         return publish_full(
             folder,
@@ -107,6 +116,7 @@ def publish(
             strategy=strategy,
             metadata=text,
             base=base,
+            checks=checks,
         )
 
     def lead(ranks: Ranks, own: Share) -> int:

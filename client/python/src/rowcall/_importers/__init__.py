@@ -5,13 +5,14 @@ import os
 import sys
 import zipfile
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from .. import _dtypes
 from .._errors import InvalidArgumentError
 from .._rows import RowStream, to_array
 from .._tables import Keyed
-from . import checkpoint, distributed, formats, keras, pytorch, state_dict, tabular
+from . import checkpoint, distributed, formats, keras, pytorch, repository, state_dict, tabular
 from .catalog import Catalog, reading
 
 
@@ -21,6 +22,8 @@ def read_tables(
     tensors: Iterable[str] | Mapping[str, str] | None = None,
     parts_strategy: Literal["mod", "div"] | None = None,
     key_column: str | None = None,
+    model: str | None = None,
+    version: int | None = None,
     lazy: bool = False,
 ) -> dict[str, Any]:
     """The embedding tables of a model or file, by name, ready for publish().
@@ -28,19 +31,27 @@ def read_tables(
     Args:
         source: A torch.nn.Module, a state dict, a Keras model, a DataFrame or an Arrow table; or
             the path of a .pt file, a checkpoint, a SavedModel or a Keras file; or the path or URL
-            of Parquet, Feather, JSON Lines or a model that Spark saved.
+            of Parquet, Feather, JSON Lines or a model that Spark saved; or a repository.
         tensors: Which tensors, layers or columns to take in place of those that look like
             embeddings: their names, or a dict from table names to those. FIRST..LAST is a range
             of columns.
         parts_strategy: What a checkpoint's partitioned variables were trained with.
         key_column: The column or index that has the keys, or "none" for a dense table.
+        model: Which of a repository's models to read, if not "default".
+        version: Which of its versions, if not the newest.
         lazy: Leave the rows in their source, for publish() to read a block at a time. The tables
             are then good for nothing else.
     """
     if parts_strategy not in (None, "mod", "div"):
         raise InvalidArgumentError(f"parts_strategy {parts_strategy!r} is not mod or div")
     torch = sys.modules.get("torch")
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str | os.PathLike) and repository.is_repository(Path(source)):
+        catalog = repository.from_folder(Path(source), model or "default", version)
+    elif (model, version) != (None, None):
+        raise InvalidArgumentError(
+            "model and version are for a repository, which is a folder with a repository.json"
+        )
+    elif isinstance(source, str | os.PathLike):
         catalog = _open(source, parts_strategy, key_column)
     elif tabular.is_frame(source):
         catalog = tabular.from_frame(source, key_column)

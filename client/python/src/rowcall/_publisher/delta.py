@@ -10,30 +10,25 @@ from .. import _arrays
 from .._dtypes import Array
 from .._errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, OutOfRangeError
 from .._tables import Table, check_distinct, show_key
-from .folder import ModelFolder, files_of, write_layer
+from .checks import Checks
+from .folder import ModelFolder, write_layer
 from .part_file import Json
-from .parts import hash_keys, write_deleted, write_rows
+from .parts import Positions, hash_keys, only_survey, write_deleted, write_rows
+from .stored_keys import exist
+from .survey import Survey
+from .table_type import TableType
 from .version import check_base, check_metadata
-
-
-class _Type(NamedTuple):
-    stored: str
-    key_type: str
-    row_shape: tuple[int, ...]
-
-    @classmethod
-    def of(cls, table: Json) -> "_Type":
-        row_shape = tuple(map(int, table.get("row_shape", ())))
-        return cls(table.get("quantization") or table["dtype"], table["key_type"], row_shape)
 
 
 class _Change(NamedTuple):
     """One table's share of a delta, with its files written."""
 
-    written_for: _Type
+    written_for: TableType
     layer: Json
-    changed: Array  # Ids of a dense table; otherwise hashes, like `deleted`.
+    keys: Array
+    survey: Survey
     deleted: Array
+    hashes: Array  # Of `keys` and then `deleted`. A dense table has none.
 
 
 def publish_delta(
@@ -44,6 +39,7 @@ def publish_delta(
     stored: str | None,
     metadata: dict[str, str],
     base: int | None,
+    checks: Checks,
 ) -> int:
     if next(folder.versions(), None) is None:
         raise NotFoundError(f"{folder.path} has no version for a delta to change; publish one")
@@ -52,7 +48,7 @@ def publish_delta(
     with folder.staging() as staging:
         changes = {}
         for name in sorted({*tables, *delete}):
-            kind = _Type.of(_find(seen, name))
+            kind = TableType.of(_find(seen, name))
             if stored not in (None, kind.stored):
                 raise InvalidArgumentError(
                     f'table "{name}" is stored as {kind.stored}, and only a full publish can make '
@@ -63,10 +59,16 @@ def publish_delta(
             parent = _parent(folder, base)
             for name, change in changes.items():
                 table = _find(parent, name)
-                layer = {"parent": table["layer"], **change.layer}
-                rows = _count_rows(folder, table, change)
-                parent["tables"][name] = write_layer(staging, table, layer, rows)
+                rows, deleted = _apply(folder, table, change)
+                if scale := checks.of_delta(table, change.keys, change.survey, deleted, rows):
+                    table["scale"] = scale._asdict()
+                if staging is not None:
+                    layer = {"parent": table["layer"], **change.layer}
+                    parent["tables"][name] = write_layer(staging, table, layer, rows)
             inherited = check_metadata(parent.get("metadata", {}) | metadata)
+            checks.judge()
+            if staging is None:
+                return 0
             return folder.commit(staging, "delta", parent["tables"], inherited)
 
 
@@ -90,11 +92,12 @@ def _find(parent: Json, name: str) -> Json:
 
 
 def _write(
-    staging: Path, name: str, kind: _Type, table: Table | None, delete: Array | None
+    staging: Path | None, name: str, kind: TableType, table: Table | None, delete: Array | None
 ) -> _Change:
     dense = kind.key_type == "dense"
     layer: Json = {}
-    keys = changed = deleted = np.empty(0, np.uint64)
+    keys = deleted = hashes = np.empty(0, np.uint64)
+    survey = Survey(kind.stored, 0 if table is None else len(table.rows))
     if table is not None:
         if table.keys is None:
             raise InvalidArgumentError(
@@ -108,9 +111,16 @@ def _write(
         keys = _convert_keys(name, table.keys, kind)
         if keys is not table.keys:
             check_distinct(name, keys)
-        changed = keys if dense else hash_keys(keys)
-        rows, hashes = Table(keys, table.rows), None if dense else changed
-        layer["parts"] = write_rows(staging, name, rows, {0: range(len(keys))}, kind.stored, hashes)
+        if not dense:
+            hashes = hash_keys(keys)
+        rows = Table(keys, table.rows)
+        if staging is None:
+            only_survey(name, rows, kind.stored, survey)
+        else:
+            whole: dict[int, Positions] = {0: range(len(keys))}
+            layer["parts"] = write_rows(
+                staging, name, rows, whole, kind.stored, None if dense else hashes, survey
+            )
     if delete is not None:
         if dense:
             raise InvalidArgumentError(
@@ -118,18 +128,19 @@ def _write(
                 "publish it whole as rowcall.Keyed(ids, rows)"
             )
         delete = _convert_keys(name, delete, kind)
-        delete = delete[np.sort(np.unique(delete, return_index=True)[1])]
-        if both := set(delete.tolist()).intersection(keys.tolist()):
+        deleted = delete[np.sort(np.unique(delete, return_index=True)[1])]
+        if both := set(deleted.tolist()).intersection(keys.tolist()):
             raise InvalidArgumentError(
                 f'table "{name}": key {show_key(min(both))} is both given a row and deleted; '
                 "leave it out of one list"
             )
-        deleted = hash_keys(delete)
-        layer["deleted"] = write_deleted(staging, name, delete, deleted)
-    return _Change(kind, layer, changed, deleted)
+        hashes = np.concatenate([hashes, hash_keys(deleted)])
+        if staging is not None:
+            layer["deleted"] = write_deleted(staging, name, deleted, hashes[len(keys) :])
+    return _Change(kind, layer, keys, survey, deleted, hashes)
 
 
-def _convert_keys(name: str, keys: Array, kind: _Type) -> Array:
+def _convert_keys(name: str, keys: Array, kind: TableType) -> Array:
     """A decimal string and the integer that it spells are one key."""
     if (keys.dtype.kind == "O") == (kind.key_type == "string"):
         return keys
@@ -143,21 +154,21 @@ def _convert_keys(name: str, keys: Array, kind: _Type) -> Array:
     return _arrays.to_integers(list(map(int, keys)), f'table "{name}": keys')
 
 
-def _count_rows(folder: ModelFolder, table: Json, change: _Change) -> int:
-    """The rows that `table` has once the change is on top of it."""
+def _apply(folder: ModelFolder, table: Json, change: _Change) -> tuple[int, Array]:
+    """The rows that `table` has once the change is on top of it, and the keys that it loses."""
     name, rows = table["name"], int(table["layer"]["rows"])
-    if _Type.of(table) != change.written_for:
+    if TableType.of(table) != change.written_for:
         raise FailedPreconditionError(
             f'table "{name}" was published with another type while the delta was being written; '
             "publish the delta again"
         )
     if table["key_type"] != "dense":
-        layers = list(folder.layers(table["layer"]))
-        gone = _count_existing(folder, layers, np.concatenate([change.changed, change.deleted]))
-        return max(0, rows + len(change.changed) - gone)
+        existed = exist(folder, list(folder.layers(table["layer"])), change.hashes)
+        given = len(change.keys)
+        return max(0, rows + given - int(existed.sum())), change.deleted[existed[given:]]
 
     next(folder.layers(table["layer"]))  # Checking every layer would slow each delta more.
-    ids = change.changed
+    ids = change.keys
     if (ids < 0).any():
         raise OutOfRangeError(f'table "{name}" is dense, so id {ids.min()} cannot be in it')
     added = np.sort(ids[ids >= rows])
@@ -166,21 +177,4 @@ def _count_rows(folder: ModelFolder, table: Json, change: _Change) -> int:
             f'table "{name}" is dense and has {rows} rows, so id {added[holes[0]]} would leave a '
             f"hole at {rows + holes[0]}; add every row up to it"
         )
-    return rows + len(added)
-
-
-def _count_existing(folder: ModelFolder, layers: list[Json], hashes: Array) -> int:
-    """The newest layer that has a hash decides whether its key exists."""
-    existing = 0
-    undecided = np.sort(hashes)
-    for layer in layers:
-        for part in files_of(layer):
-            if not (part["rows"] and undecided.size):
-                continue
-            offset = int(part["tensors"]["key_hashes"]["offset"])
-            known = np.memmap(folder.file(part), "<u8", "r", offset, (part["rows"],))
-            found = known[np.searchsorted(known, undecided).clip(max=len(known) - 1)] == undecided
-            if part is not layer.get("deleted"):
-                existing += int(found.sum())
-            undecided = undecided[~found]
-    return existing
+    return rows + len(added), change.deleted

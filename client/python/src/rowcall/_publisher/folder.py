@@ -7,12 +7,16 @@ import re
 import shutil
 import time
 import uuid
+import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import xxhash
+from numpy.typing import DTypeLike
 
-from .._errors import DataLossError, FailedPreconditionError
+from .._dtypes import Array
+from .._errors import DataLossError, FailedPreconditionError, NotFoundError
 from .part_file import Json
 
 _FORMAT = 1
@@ -20,13 +24,19 @@ _SEAL_BYTES = 31
 
 
 class ModelFolder:
-    """Links and parts that it returns always have their `version` filled in."""
+    """Links and parts that it returns always have their `version` filled in.
 
-    def __init__(self, repository: Path, model: str) -> None:
+    For a dry run, it creates and locks nothing, and has no staging folder.
+    """
+
+    def __init__(self, repository: Path, model: str, *, dry_run: bool = False) -> None:
+        self.dry_run = dry_run
         self._repository = repository
         self.path = repository / model
 
     def create(self) -> None:
+        if self.dry_run:
+            return
         marker = self._repository / "repository.json"
         if not marker.exists():
             self._repository.mkdir(parents=True, exist_ok=True)
@@ -42,11 +52,14 @@ class ModelFolder:
             _sync(self._repository)
 
     def lock(self) -> contextlib.AbstractContextManager[None]:
-        return _locked(self.path)
+        return contextlib.nullcontext() if self.dry_run else _locked(self.path)
 
     @contextlib.contextmanager
-    def staging(self) -> Iterator[Path]:
+    def staging(self) -> Iterator[Path | None]:
         """A folder to write a version in, which is removed unless it is committed."""
+        if self.dry_run:
+            yield None
+            return
         path = self.path / f".staging-{uuid.uuid4()}"
         with contextlib.ExitStack() as stack:
             with self.lock():
@@ -100,6 +113,24 @@ class ModelFolder:
             _fill_in(table["layer"], version)
         return manifest
 
+    def pin(self, version: int | None) -> Json:
+        """The manifest of that version or the newest, which `prune` keeps while this lives."""
+        import fcntl  # Windows lacks it, and can still use the client.
+
+        versions = list(self.versions())
+        if not versions:
+            models = [p.name for p in self._repository.iterdir() if p.is_dir() and p != self.path]
+            raise NotFoundError(f"{self.path} has no version; model= can be one of {sorted(models)}")
+        version = versions[0] if version is None else version
+        if version not in versions:
+            raise NotFoundError(
+                f"{self.path} has no version {version!r}; `rowcall versions` lists those it has"
+            )
+        descriptor = os.open(self.path / str(version) / "manifest.json", os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        return self.manifest(version)
+
     def layers(self, link: Json) -> Iterator[Json]:
         """From the one that `link` leads to down to the base, each with its files checked."""
         while True:
@@ -121,6 +152,13 @@ class ModelFolder:
         if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
             raise DataLossError(f"{self.path} refers to {name!r}, which is not a plain file name")
         return self.path / str(link_or_part["version"]) / name
+
+    def map(self, part: Json, tensor: str, dtype: DTypeLike) -> Array:
+        """One of a part's tensors, flat."""
+        extent = part["tensors"][tensor]
+        if not (count := int(extent.get("size", 0)) // np.dtype(dtype).itemsize):
+            return np.empty(0, dtype)
+        return np.memmap(self.file(part), dtype, "r", int(extent["offset"]), (count,))
 
     def _numbers(self) -> list[int]:
         names = os.listdir(self.path) if self.path.exists() else []

@@ -3,10 +3,12 @@
 from .. import _dtypes
 from .._errors import DataLossError, InvalidArgumentError, NotFoundError
 from .._tables import Table
+from .checks import Checks
 from .folder import ModelFolder, write_layer
 from .part_file import Json
-from .parts import write_base
+from .parts import only_survey, write_base
 from .storage import QUANTIZATIONS
+from .survey import Survey
 from .version import check_base
 
 
@@ -20,15 +22,20 @@ def publish_full(
     strategy: str,
     metadata: dict[str, str],
     base: int | None,
+    checks: Checks,
 ) -> int:
     folder.create()
     # Only the answer under the commit's lock counts, but a mistake should not wait for the write.
     with folder.lock():
         _carry_over(folder, set(tables), drop, base)
     with folder.staging() as staging:
-        written = {}
+        written, surveys = {}, {}
         for name, table in tables.items():
             as_type = stored or _dtypes.parse(table.rows.dtype).name
+            surveys[name] = survey = Survey(as_type, len(table.rows))
+            if staging is None:
+                only_survey(name, table, as_type, survey)
+                continue
             entry = {
                 "name": name,
                 "dtype": "float32" if as_type in QUANTIZATIONS else as_type,
@@ -37,17 +44,26 @@ def publish_full(
                 "row_shape": table.rows.shape[1:],
                 "base_rows": len(table.rows),
             }
-            layer = write_base(staging, name, table, as_type, parts, strategy)
+            layer = write_base(staging, name, table, as_type, parts, strategy, survey)
             written[name] = write_layer(staging, entry, layer, len(table.rows))
         with folder.lock():
-            kept = _carry_over(folder, set(tables), drop, base)
+            old, kept = _carry_over(folder, set(tables), drop, base)
+            scales = {}
+            for name, table in sorted(tables.items()):
+                scales[name] = checks.of_whole(name, table, surveys[name], old.get(name))
+                checks.of_new_name(name, [] if name in old else kept)
+            checks.judge()
+            if staging is None:
+                return 0
+            for name, scale in scales.items():
+                written[name]["scale"] = scale._asdict()
             return folder.commit(staging, "full", kept | written, metadata)
 
 
 def _carry_over(
     folder: ModelFolder, replaced: set[str], drop: set[str], base: int | None
-) -> dict[str, Json]:
-    """The newest version's tables that are neither replaced nor dropped."""
+) -> tuple[dict[str, Json], dict[str, Json]]:
+    """The newest version's tables, and those of them that are neither replaced nor dropped."""
     parent: Json = {"version": 0, "tables": {}}
     damage = None
     for version in folder.versions():
@@ -74,4 +90,4 @@ def _carry_over(
                 f'table "{name}" cannot carry over: {error}; publish or drop that table too, or '
                 "`rowcall rollback` to a sound version"
             ) from None
-    return kept
+    return parent["tables"], kept

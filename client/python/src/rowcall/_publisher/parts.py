@@ -14,6 +14,7 @@ from .._safetensors import Tensor
 from .._tables import Table
 from .part_file import Json, PartFile
 from .storage import QUANTIZATIONS, stored_rows
+from .survey import Survey
 
 Positions: TypeAlias = Array | range  # Of a part's rows in their table, ascending.
 
@@ -40,7 +41,7 @@ def ids_of_part(strategy: str, part: int, parts: int, rows: int) -> range:
 
 
 def write_base(
-    folder: Path, name: str, table: Table, stored: str, parts: int, strategy: str
+    folder: Path, name: str, table: Table, stored: str, parts: int, strategy: str, survey: Survey
 ) -> Json:
     """Returns the layer."""
     count = len(table.rows)
@@ -54,7 +55,7 @@ def write_base(
     written = []
     for first in range(0, parts, _PARTS_AT_ONCE):
         group = dict(enumerate(positions[first : first + _PARTS_AT_ONCE], first))
-        written += write_rows(folder, name, table, group, stored, hashes)
+        written += write_rows(folder, name, table, group, stored, hashes, None if first else survey)
     return {"strategy": strategy, "parts": written} if hashes is None else {"parts": written}
 
 
@@ -65,6 +66,7 @@ def write_rows(
     parts: dict[int, Positions],
     stored: str,
     hashes: Array | None,
+    survey: Survey | None,
 ) -> list[Json]:
     """Writes the parts in one pass over the rows, and returns them. Dense tables have no hashes."""
     rows = stored_rows(name, table.rows, stored)
@@ -86,7 +88,15 @@ def write_rows(
             for part_file, positions in zip(files, parts.values(), strict=True):
                 part_file.add_rows(chunk[_index(positions, begin, begin + len(chunk))])
             begin += len(chunk)
+            if survey:
+                survey.add(chunk)
         return [part_file.finish() for part_file in files]
+
+
+def only_survey(name: str, table: Table, stored: str, survey: Survey) -> None:
+    """What a dry run does in place of writing."""
+    for chunk in stored_rows(name, table.rows, stored).chunks:
+        survey.add(chunk)
 
 
 def write_deleted(folder: Path, name: str, keys: Array, hashes: Array) -> Json:

@@ -1,4 +1,4 @@
-"""Converts rows to the type that a table is stored as."""
+"""Converts rows to the type that a table is stored as, and back."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ def stored_rows(name: str, rows: Rows, stored: str) -> Tensor:
                 f'table "{name}": rows of shape {row_shape} cannot be stored as {stored}, which '
                 "needs one axis (of even length, for q4); use float16"
             )
-        row_shape = (row_shape[0] + 8 if stored == "q8" else row_shape[0] // 2 + 4,)
+        row_shape = (packed_width(row_shape[0], stored),)
     elif stored != given and not dtype.floating:
         raise InvalidArgumentError(
             f'table "{name}": {given} rows cannot be stored as {stored}; cast them first'
@@ -57,6 +57,38 @@ def stored_rows(name: str, rows: Rows, stored: str) -> Tensor:
             done += len(block)
 
     return Tensor("rows", dtype, (len(rows), *row_shape), chunks())
+
+
+def packed_width(width: int, quantization: str) -> int:
+    return width + 8 if quantization == "q8" else width // 2 + 4
+
+
+def scale_and_bias(rows: Array, quantization: str) -> tuple[Array, Array]:
+    """Of packed rows, each as a column."""
+    dtype = np.dtype("<f4" if quantization == "q8" else "<f2")
+    trailer = np.ascontiguousarray(rows[:, -2 * dtype.itemsize :]).view(dtype)
+    return trailer[:, :1], trailer[:, 1:]
+
+
+def dequantize(rows: Array, stored: str) -> Array:
+    """Stored rows as a lookup gives them, bit for bit."""
+    if stored not in QUANTIZATIONS:
+        return rows
+    codes = rows[:, :-8] if stored == "q8" else np.repeat(rows[:, :-4], 2, axis=1)
+    if stored == "q4":
+        codes[:, 0::2] &= 15
+        codes[:, 1::2] >>= 4
+    scale, bias = (part.astype(np.float64) for part in scale_and_bias(rows, stored))
+    # A server rounds once, in a fused multiply-add, which numpy lacks. The product is exact in
+    # float64. Rounding the sum to odd keeps it from being rounded twice on the way to float32.
+    product = codes * scale
+    total = product + bias
+    from_bias = total - product
+    error = (product - (total - from_bias)) + (bias - from_bias)
+    nudge = (error != 0) & np.isfinite(error) & (total.view(np.int64) & 1 == 0)
+    total[nudge] = np.nextafter(total[nudge], error[nudge] * np.inf)
+    values: Array = total.astype(np.float32)
+    return values
 
 
 def _finite(values: Array) -> Array:

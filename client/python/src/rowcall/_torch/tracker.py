@@ -12,6 +12,8 @@ from .._publish import check_destination, publish, stored_type
 from .._publisher.folder import ModelFolder
 from .._publisher.part_file import Json
 from .._publisher.storage import stored_rows
+from .._publisher.stored_table import StoredTable
+from .._publisher.table_type import TableType
 from .._publisher.version import check_base
 from .._tables import Keyed
 from . import digest
@@ -52,18 +54,19 @@ class _Current:
 
     def fits(self, table: Json | None, stored: str | None) -> bool:
         """Whether a delta can turn the manifest's table into this one."""
-        dense = self.digest.keys is None
+        if table is None:
+            return False
+        dense, kind = self.digest.keys is None, TableType.of(table)
         return (
-            table is not None
-            and table["key_type"] == ("dense" if dense else "integer")
-            and tuple(map(int, table.get("row_shape", ()))) == self._rows.shape[1:]
-            and stored in (None, _stored_as(table))
+            kind.key_type == ("dense" if dense else "integer")
+            and kind.row_shape == self._rows.shape[1:]
+            and stored in (None, kind.stored)
             and not (dense and table["layer"]["rows"] > len(self._rows))
         )
 
     def digest_as_stored(self, table: Json) -> Digest:
         """Comparable with the repository's files. Every row passes through this rank."""
-        stored = stored_rows(self._name, self._rows, _stored_as(table))
+        stored = stored_rows(self._name, self._rows, TableType.of(table).stored)
         return Digest(self.digest.keys, digest.hash_rows(stored.chunks, len(self._rows)))
 
 
@@ -98,6 +101,8 @@ class DeltaTracker:
         base: int | None = None,
         shards: int = 1,
         strategy: Literal["mod", "div"] = "mod",
+        check: bool = False,
+        waive: Iterable[str] = (),
     ) -> int:
         """Makes the repository's newest version match the model, and returns its number.
 
@@ -119,6 +124,7 @@ class DeltaTracker:
             parent: Json = {"tables": {}} if newest is None else folder.manifest(newest)
             replaced.extend(filter(lambda name: self._was_replaced(name, parent), tables))
             options: dict[str, Any] = {"model": model, "dtype": dtype, "metadata": metadata}
+            options |= {"check": check, "waive": waive}
             stored = stored_type(dtype)
             if all(table.fits(parent["tables"].get(n), stored) for n, table in tables.items()):
                 check_base(parent, base)
@@ -168,14 +174,11 @@ class DeltaTracker:
                 new, old = table.digest, self._published[name].digest
             else:
                 entry = parent["tables"][name]
-                new, old = table.digest_as_stored(entry), digest.of_published(folder, entry)
+                new = table.digest_as_stored(entry)
+                old = digest.of_published(StoredTable(folder, entry))
             changed, deleted = new.changes_since(old)
             if len(changed):
                 rows[name] = table.at(changed)
             if len(deleted):
                 gone[name] = deleted
         return rows, gone
-
-
-def _stored_as(table: Json) -> str:
-    return str(table.get("quantization") or table["dtype"])
