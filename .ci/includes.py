@@ -11,7 +11,8 @@ ROOT = Path(__file__).resolve().parent.parent
 # The folders, with the others that each may include from. In core and net, those are the earlier
 # ones.
 CORE = (
-    "include base tensor partition kernels storage table execute lookup formats repository engine"
+    "include base tensor partition kernels storage table execute lookup usage formats repository "
+    "engine"
 )
 NET = "include security codec transport"
 LAYERS = [f"core/{name}" for name in CORE.split()] + [f"net/{name}" for name in NET.split()]

@@ -17,7 +17,7 @@ rowcall_program(
   rowcall
   SOURCES cli/main.cc
   FOLDERS cli
-  LIBRARIES rowcall_flags rowcall_grpc_client rowcall_standard_messages gRPC::grpc++
+  LIBRARIES rowcall_flags rowcall_grpc_client rowcall_messages rowcall_standard_messages
             nlohmann_json::nlohmann_json spdlog::spdlog)
 # Its heavy work is all in the libraries, and this saves a third of its compile time.
 target_compile_options(rowcall PRIVATE -Og)

@@ -9,6 +9,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "core/base/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "core/base/text.h"
 #include "flags/program.h"
 
@@ -139,6 +142,23 @@ absl::Status CommandLine::TakeConfigFile(const std::string& path) {
 const CommandLine::Flag* CommandLine::Find(std::string_view name) const {
   const auto found = std::ranges::find(flags_, name, &Flag::name_);
   return found == flags_.end() ? nullptr : &*found;
+}
+
+std::string CommandLine::AsTyped() const {
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("%+,-./:=@_", c);
+  };
+  std::string text = name_;
+  for (const std::string& argument : arguments_) {
+    if (!argument.empty() && std::ranges::all_of(argument, is_plain)) {
+      text += " " + argument;
+    } else if (IsPrintable(argument) && !absl::StrContains(argument, '\'')) {
+      text += " '" + argument + "'";
+    } else {
+      text += " $'" + absl::CEscape(argument) + "'";
+    }
+  }
+  return text;
 }
 
 bool CommandLine::Has(std::string_view name) const {

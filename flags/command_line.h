@@ -82,6 +82,9 @@ class CommandLine {
   std::vector<std::string> ArgumentsWithout(
       const std::vector<std::string_view>& names) const;
 
+  // All of it, quoted for a shell and safe to print.
+  std::string AsTyped() const;
+
   const std::string& name() const { return name_; }
 
  private:

@@ -23,7 +23,7 @@ function(rowcall_proto target)
   target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
 endfunction()
 
-rowcall_proto(rowcall_messages FILES description embedding shard)
+rowcall_proto(rowcall_messages FILES description embedding shard usage)
 
 rowcall_proto(rowcall_services GRPC FILES embedding)
 target_link_libraries(rowcall_services PUBLIC rowcall_messages gRPC::grpc++)

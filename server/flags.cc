@@ -145,6 +145,9 @@ void AddMonitoringFlags(CommandLine& line, ServerFlags& parsed) {
   line.Add("--metrics-listen", "HOST:PORT",
            ListenAddress(&parsed.options.metrics_listen),
            "Serve Prometheus metrics there, at /metrics");
+  line.Add("--hot-ids", &parsed.options.hot_ids,
+           "Count a sample of the ids for `rowcall hot`; --hot-ids=false "
+           "turns that off");
   line.Add("--health-listen", "HOST:PORT",
            ListenAddress(&parsed.options.health_listen),
            "Also answer health checks there, without TLS");

@@ -75,7 +75,7 @@ absl::Status Serve(const ServerFlags& flags, Loading& loading) {
       ASSIGN_OR_RETURN(Catalog::Contents contents, loading.get());
       server->catalog().Publish(std::move(contents));
     }
-    server->UpdateReadiness();
+    server->Tick();
     if (tick % kTicksASecond == 0) ReleaseSpareMemory();
   }
 

@@ -41,6 +41,7 @@ struct ServerOptions {
   std::string listen = "127.0.0.1:7400";
   std::string health_listen;   // Empty for none.
   std::string metrics_listen;  // Empty for no metrics.
+  bool hot_ids = true;  // Whether to sample and count ids.
   Placement placement;
   std::vector<std::string> peers;
   // For routers' streams to this server, and for its own to its peers.
@@ -62,6 +63,15 @@ struct ServerOptions {
 
   VersionOptions versions;
   SecurityOptions security;
+
+  Credentials PeerCredentials() const {
+    if (peers.empty()) return {};
+    return {.tls_ca_file = security.tls_ca_file,
+            .tls_cert_file = security.tls_cert_file,
+            .tls_key_file = security.tls_key_file,
+            .tls_server_name = security.tls_server_name,
+            .token_file = security.token_file};
+  }
 
   bool OffersDirect() const {
     return transport == Router::TransportMode::kAuto &&

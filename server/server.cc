@@ -28,7 +28,11 @@ Server::Server(ServerFlags flags)
                                              kProcessBytes)),
       catalog_(IsGateway(options_) ? std::nullopt
                                    : std::optional(options_.placement)),
-      metrics_(Metrics::Create(!options_.metrics_listen.empty())) {}
+      metrics_(Metrics::Create(!options_.metrics_listen.empty())) {
+  if (options_.hot_ids && !IsGateway(options_)) {
+ usage_.emplace(catalog_, Clock::now());
+}
+}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerFlags flags) {
   std::unique_ptr<Server> server(new Server(std::move(flags)));
@@ -65,24 +69,19 @@ void Server::WarnIfExposed() const {
 
 absl::Status Server::StartRouter() {
   Router::Options routing{.targets = options_.peers,
+ .credentials = options_.PeerCredentials(),
                           .limits = options_.limits,
                           // Its own default does not know of a CPU quota.
                           .streams = std::clamp(options_.threads / 2, 1, 8),
                           .max_calls_in_flight = options_.max_calls_in_flight,
                           .transport = options_.transport};
-  if (!options_.peers.empty()) {
-    const SecurityOptions& security = options_.security;
-    routing.credentials = {.tls_ca_file = security.tls_ca_file,
-                           .tls_cert_file = security.tls_cert_file,
-                           .tls_key_file = security.tls_key_file,
-                           .tls_server_name = security.tls_server_name,
-                           .token_file = security.token_file};
-  }
   ClusterRouter::Extras extras{
       .local = IsGateway(options_) ? nullptr : &catalog_,
       .local_address = options_.listen,
       .cores = &spare_cores_,
-      .observer = metrics_.get()};
+      .observer = metrics_.get(),
+ .samples_ids = options_.hot_ids,
+ .sampler = usage_ ? &usage_->sampler() : nullptr};
   if (!options_.repository.empty()) {
     versions_ = VersionManager::Create(options_.repository, options_.placement,
                                        options_.versions, catalog_, memory_);
@@ -112,7 +111,8 @@ absl::Status Server::StartListening() {
                                      .authenticator = *authenticator_,
                                      .memory = *memory_,
                                      .observer = *metrics_,
-                                     .cores = &spare_cores_}));
+                                     .cores = &spare_cores_,
+ .usage = usage_ ? &*usage_ : nullptr}));
   WarnIfExposed();
 
   const int64_t limit = options_.versions.memory_limit;
@@ -139,6 +139,11 @@ absl::Status Server::Readiness() const {
     return Unavailable("looking for peers");
   }
   return absl::OkStatus();
+}
+
+void Server::Tick() {
+  UpdateReadiness();
+  if (usage_) usage_->Tick(Clock::now());
 }
 
 void Server::UpdateReadiness() {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "client/router/cluster_router.h"
@@ -13,6 +14,7 @@
 #include "server/metrics/metrics.h"
 #include "server/services/authenticator.h"
 #include "server/services/rpc_server.h"
+#include "server/usage_counter.h"
 #include "server/versions/manager.h"
 
 namespace rowcall {
@@ -30,8 +32,8 @@ class Server {
   Catalog& catalog() { return catalog_; }
   const std::shared_ptr<MemoryBudget>& memory() { return memory_; }
 
-  // Brings the health service up to date. Call it often.
-  void UpdateReadiness();
+  // Updates the health service and the counts of ids. Call it often.
+  void Tick();
 
   // Tells routers and load balancers to go elsewhere, and goes on answering.
   void StartDraining();
@@ -43,6 +45,7 @@ class Server {
   absl::Status StartListening();
   void WarnIfExposed() const;
   absl::Status Readiness() const;
+  void UpdateReadiness();
 
   // Each may refer to those above it.
   const ServerFlags flags_;
@@ -51,6 +54,7 @@ class Server {
   // Shared with loads, which may outlive the server.
   const std::shared_ptr<MemoryBudget> memory_;
   Catalog catalog_;
+  std::optional<UsageCounter> usage_;
   SpareCores spare_cores_{options_.threads};
   std::unique_ptr<Authenticator> authenticator_;
   std::unique_ptr<Metrics> metrics_;

@@ -5,9 +5,6 @@
 #include "flags/program.h"
 #include "flags/shared_flags.h"
 #include "grpc/health/v1/health.pb.h"
-#include "grpcpp/channel.h"
-#include "grpcpp/generic/generic_stub.h"
-#include "grpcpp/impl/codegen/proto_utils.h"
 #include "net/transport/dialer.h"
 
 namespace rowcall::cli {
@@ -21,25 +18,8 @@ absl::Status Check(const Dialer& dialer, const std::string& target, bool live,
   HealthCheckRequest request;
   request.set_service(live ? "liveness" : "");
   HealthCheckResponse response;
-  grpc::Status status;
-  grpc::CompletionQueue queue;
-  grpc::ClientContext context;
-  context.set_deadline(absl::ToChronoTime(deadline));
-
-  grpc::TemplatedGenericStub<HealthCheckRequest, HealthCheckResponse> stub(
-      dialer.Dial(target, target));
-  const auto call = stub.PrepareUnaryCall(
-      &context, "/grpc.health.v1.Health/Check", request, &queue);
-  call->StartCall();
-  call->Finish(&response, &status, &response);
-  void* tag = nullptr;
-  bool ok = false;
-  queue.Next(&tag, &ok);
-
-  if (!status.ok()) {
-    return {static_cast<absl::StatusCode>(status.error_code()),
-            status.error_message()};
-  }
+  RETURN_IF_ERROR(dialer.Call({target, target}, "/grpc.health.v1.Health/Check",
+                              request, response, deadline));
   if (response.status() == HealthCheckResponse::SERVING)
     return absl::OkStatus();
   return Unavailable("NOT_SERVING; `rowcall describe` may say why");

@@ -11,6 +11,7 @@
 #include <span>
 #include <string>
 
+#include "absl/time/clock.h"
 #include "client/loadtest/check_reply.h"
 #include "client/loadtest/connect.h"
 #include "client/loadtest/driver.h"
@@ -184,7 +185,9 @@ absl::Status Run(flags::CommandLine& line) {
   }
   RETURN_IF_ERROR(TryOneRequest(driver));
 
-  Report report{.workload = workload.name,
+  Report report{.command = line.AsTyped(),
+ .date = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone()),
+ .workload = workload.name,
                 .tables = workload.Tables(),
                 .model = model.name,
                 .targets = options.cluster.targets,
@@ -197,6 +200,7 @@ absl::Status Run(flags::CommandLine& line) {
   } else {
     report.result = driver.Run(options.load);
   }
+  report.ids = SummarizeIds(workload, traffic, report.result.requests);
   report.transport = TransportInUse(connection);
   return Publish(options, report);
 }

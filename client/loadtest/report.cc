@@ -1,5 +1,7 @@
 #include "client/loadtest/report.h"
 
+#include <algorithm>
+#include <map>
 #include <tuple>
 
 #include "client/loadtest/recorder.h"
@@ -83,7 +85,33 @@ void JudgeSpeed(const Thresholds& thresholds, Report& report) {
   }
 }
 
+// Names the tables only if they differ.
+std::string Distributions(const std::vector<IdSummary>& ids) {
+  std::map<std::string, std::vector<std::string>> tables;
+  for (const IdSummary& one : ids) {
+    tables[one.distribution].push_back(Quote(one.table));
+  }
+  if (tables.size() == 1) return tables.begin()->first;
+  std::vector<std::string> parts;
+  parts.reserve(tables.size());
+  for (const auto& [distribution, names] : tables) {
+    parts.push_back(fmt::format("{} for {}", distribution, fmt::join(names, ", ")));
+  }
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
 }  // namespace
+
+std::string FormatHottest(const IdSummary& ids) {
+  constexpr size_t kShown = 5;
+  std::string text;
+  for (size_t i = 0; i < std::min(kShown, ids.hottest.size()); ++i) {
+    const auto& [id, share] = ids.hottest[i];
+    text += fmt::format("{}{} ({:.3g}%)", i == 0 ? "" : ", ", ShowId(id),
+                        100 * share);
+  }
+  return text;
+}
 
 void Judge(const Thresholds& thresholds, Report& report) {
   JudgeAnswers(thresholds, report);
@@ -124,11 +152,14 @@ std::vector<std::pair<std::string, std::string>> Summarize(
     return FormatLatency(result.latency.Percentile(percent));
   };
 
+  add("command", report.command);
+  add("date", report.date);
   add("workload",
       fmt::format("{} of model {}, on {} shard{} through the {}",
                   Quote(report.workload), Quote(report.model), report.shards,
                   report.shards == 1 ? "" : "s",
                   report.api == "router" ? "Router" : "public API"));
+  add("ids", Distributions(report.ids));
   add("transport", report.transport);
   if (report.sweep && report.sweep->Best() != nullptr) {
     add("sweep", fmt::format("{} requests/s is the most within a p99 of {}",
@@ -198,6 +229,10 @@ std::string ToText(const Report& report) {
       shares.push_back(fmt::format("{:.0f}%", PercentOn(result, shard)));
     }
     add("ids by shard", fmt::format("{}", fmt::join(shares, " ")));
+  }
+  for (const IdSummary& ids : report.ids) {
+    if (ids.hottest.empty()) continue;
+    add("hottest ids", Quote(ids.table) + ": " + FormatHottest(ids));
   }
   for (const std::string& warning : report.warnings) add("warning", warning);
   for (const std::string& failure : report.failures) add("FAILED", failure);

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/loadtest/id_summary.h"
 #include "client/loadtest/recorder.h"
 #include "client/loadtest/sweep.h"
 
@@ -23,6 +24,8 @@ struct Thresholds {
 };
 
 struct Report {
+  std::string command;  // As a shell would take it.
+  std::string date;  // When the run began, in UTC.
   std::string workload;  // The workload's name, or the table's.
   std::vector<std::string> tables;
   std::string model;
@@ -38,6 +41,7 @@ struct Report {
   // cover all the steps.
   Measurement result;
   std::optional<Sweep> sweep;
+  std::vector<IdSummary> ids;
 
   // Set by Judge().
   std::vector<std::string> failures;
@@ -49,6 +53,9 @@ void Judge(const Thresholds& thresholds, Report& report);
 
 // Whether the shard was asked for over 1.5 times the others' mean of ids.
 bool IsHot(const Measurement& measurement, size_t shard);
+
+// The first few, each with its share.
+std::string FormatHottest(const IdSummary& ids);
 
 // The main facts as labelled lines, for the text and the page alike.
 std::vector<std::pair<std::string, std::string>> Summarize(

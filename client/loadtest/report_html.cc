@@ -204,6 +204,16 @@ std::string Shards(const Measurement& run) {
   return html + "</table>";
 }
 
+std::string HottestIds(const Report& report) {
+  std::string html;
+  for (const IdSummary& ids : report.ids) {
+    html += fmt::format("<tr><th>{}</th><td>{}</td></tr>",
+                        EscapeHtml(Quote(ids.table)),
+                        EscapeHtml(FormatHottest(ids)));
+  }
+  return "<table>" + html + "</table>";
+}
+
 }  // namespace
 
 std::string ToHtml(const Report& report) {
@@ -218,6 +228,7 @@ std::string ToHtml(const Report& report) {
   html += Section("Percentiles", Percentiles(run.latency));
   html += Timeline(run);
   html += Section("Load per shard", Shards(run));
+  html += Section("Hottest ids", HottestIds(report));
   html += Section("This run", Facts(report));
   return html + "</main>\n</html>\n";
 }

@@ -2,6 +2,7 @@
 #include <string>
 
 #include "client/loadtest/report.h"
+#include "flags/json_ids.h"
 #include "nlohmann/json.hpp"
 
 namespace rowcall::loadtest {
@@ -59,6 +60,18 @@ std::string ToJson(const Report& report) {
   json["transport"] = report.transport;
   json["model"] = report.model;
   json["workload"] = report.workload;
+  json["command"] = report.command;
+  json["date"] = report.date;
+  json["ids"] = Json::array();
+  for (const IdSummary& ids : report.ids) {
+    Json hottest = Json::array();
+    for (const auto& [id, share] : ids.hottest) {
+      hottest.emplace_back(flags::IdAsJson(id))["share"] = share;
+    }
+    json["ids"].push_back({{"table", ids.table},
+                           {"distribution", ids.distribution},
+                           {"hottest", hottest}});
+  }
 
   json["errors_by_code"] = Json::object();
   for (const auto& [code, errors] : run.errors_by_code) {
@@ -96,7 +109,7 @@ std::string ToJson(const Report& report) {
          {"p99_us", interval.p99_us}});
   }
   if (report.sweep) json["sweep"] = SweepJson(*report.sweep);
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+  return flags::JsonLine(json);
 }
 
 }  // namespace rowcall::loadtest

@@ -63,6 +63,10 @@ class LanedRouter final : public ClusterRouter {
                 .memory = memory_,
                 .offload = std::bind_front(&WorkerPool::Post, &*workers_),
                 .cores = extras_.cores} {
+    if (extras_.samples_ids) {
+      shared_.sends_samples = extras_.sampler == nullptr;
+      shared_.sampler = shared_.sends_samples ? &sampler_ : extras_.sampler;
+    }
     for (std::unique_ptr<Transport>& transport : transports) {
       lanes_.push_back(std::make_unique<Lane>(shared_, std::move(transport),
                                               /*reports=*/lanes_.empty()));
@@ -95,6 +99,10 @@ class LanedRouter final : public ClusterRouter {
 
   absl::StatusOr<Description> Describe() override {
     return membership_.view()->Describe(options_.limits);
+  }
+
+  std::shared_ptr<const ClusterView> view() const override {
+    return membership_.view();
   }
 
   absl::Status CheckCluster() const override {
@@ -160,6 +168,7 @@ class LanedRouter final : public ClusterRouter {
   MemoryBudget budget_;
   MemoryAccount memory_{budget_, options_.max_bytes_in_flight, /*small=*/0};
   RouterObserver no_observer_;
+  IdSampler sampler_;
   Lane::Shared shared_;
   std::vector<std::unique_ptr<Lane>> lanes_;
   std::vector<std::jthread> pollers_;  // One for each lane.

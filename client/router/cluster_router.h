@@ -8,10 +8,12 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/router/cluster_view.h"
 #include "client/router/observer.h"
 #include "core/base/memory_budget.h"
 #include "core/base/spare_cores.h"
 #include "core/table/catalog.h"
+#include "core/usage/id_sampler.h"
 #include "rowcall/router.h"
 
 namespace rowcall {
@@ -28,6 +30,9 @@ class ClusterRouter : public Router {
     RouterObserver* observer = nullptr;
     // Called when PeerReports() may have changed, on any thread.
     std::function<void()> on_reports;
+    bool samples_ids = true;
+    // Where it puts them. By default it sends them to its servers in turn.
+    IdSampler* sampler = nullptr;
   };
 
   // Returns at once and finds the servers in the background.
@@ -42,6 +47,8 @@ class ClusterRouter : public Router {
   // the router's own bound. When `done` runs, only the results are left of it.
   virtual void LookupWithin(Reservation& memory, Request request,
                             Callback done) = 0;
+
+  virtual std::shared_ptr<const ClusterView> view() const = 0;
 
   // OK if every shard has a server that holds every model's serving version.
   virtual absl::Status CheckCluster() const = 0;

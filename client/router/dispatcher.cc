@@ -76,6 +76,7 @@ bool Dispatcher::Tick(Clock::time_point now) {
   transport_.Tick(now);
   Refresh();
   RemoveStaleLinks();
+  if (options_.sampler != nullptr && now >= next_sample_) SendSample(now);
   bool probing = false;
   for (auto& [address, link] : links_) {
     link.Tick(now);
@@ -92,6 +93,22 @@ bool Dispatcher::Tick(Clock::time_point now) {
     }
   }
   return probing;
+}
+
+void Dispatcher::SendSample(Clock::time_point now) {
+  next_sample_ = now + IdSampler::kPeriod;
+  bool declined = false;
+  for (size_t tried = 0; tried < member_links_.size(); ++tried) {
+    const size_t index = ++sample_turn_ % member_links_.size();
+    Link* link = member_links_[index];
+    if (link == nullptr || link->server_id().empty()) continue;
+    if (!link->takes_samples()) {
+      declined = true;
+    } else if (view_->members[index].accepted()) {
+      return link->SendSample(options_.sampler->Take(now));
+    }
+  }
+  if (declined) options_.sampler->Pause();
 }
 
 Dispatcher::Choice Dispatcher::Choose(RemoteCall& call) {

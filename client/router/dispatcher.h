@@ -13,6 +13,7 @@
 #include "client/router/membership.h"
 #include "client/router/observer.h"
 #include "client/router/running_lookup.h"
+#include "core/usage/id_sampler.h"
 #include "net/transport/transport.h"
 
 namespace rowcall {
@@ -25,6 +26,7 @@ class Dispatcher final : private Link::Owner {
   struct Options {
     // One of a router's dispatchers passes its servers' reports on.
     bool reports = false;
+    IdSampler* sampler = nullptr;  // To send to the servers in turn.
     RouterObserver& observer;
     // Told when a lookup has no open calls left.
     std::function<void(RunningLookup&)> on_idle;
@@ -66,6 +68,7 @@ class Dispatcher final : private Link::Owner {
 
   void Refresh();
   void RemoveStaleLinks();
+  void SendSample(Clock::time_point now);
   Choice Choose(RemoteCall& call);
   absl::Status Try(RemoteCall& call, const Choice& choice,
                    Clock::time_point now, bool hold = false);
@@ -81,6 +84,8 @@ class Dispatcher final : private Link::Owner {
   std::map<std::string, Link> links_;  // By address.
   std::vector<Link*> member_links_;    // As `view_->members`; null for some.
   size_t turn_ = 0;
+  size_t sample_turn_ = 0;
+  Clock::time_point next_sample_;
 
   Budget retries_{0.2, 2048};
   Budget hedges_{0.05, 128};

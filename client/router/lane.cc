@@ -41,6 +41,8 @@ Lane::Lane(Shared& shared, std::unique_ptr<Transport> transport, bool reports)
       transport_(std::move(transport)),
       dispatcher_(shared.membership, *transport_,
                   {.reports = reports,
+                   .sampler = reports && shared.sends_samples ? shared.sampler
+                                                              : nullptr,
                    .observer = shared.observer,
                    .on_idle = [this](RunningLookup& lookup)
                                   ABSL_EXCLUSIVE_LOCKS_REQUIRED(
@@ -314,6 +316,11 @@ absl::StatusOr<Reply> Lane::Conclude(RunningLookup& lookup) {
   absl::StatusOr<Reply> reply =
       lookup.error.ok() ? lookup.plan->Merge(lookup.deadline) : lookup.error;
   const int64_t kept = reply.ok() ? lookup.plan->result_bytes() : 0;
+  if (shared_.sampler != nullptr && lookup.plan &&
+      (reply.ok() || absl::IsNotFound(reply.status()) ||
+       absl::IsOutOfRange(reply.status()))) {
+    shared_.sampler->Add(*lookup.plan);
+  }
   lookup.plan.reset();
   lookup.memory->Force(lookup.own_memory ? 0 : lookup.callers_bytes + kept);
   --shared_.lookups;

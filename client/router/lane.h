@@ -12,6 +12,7 @@
 #include "client/router/planner.h"
 #include "client/router/running_lookup.h"
 #include "core/base/mutex.h"
+#include "core/usage/id_sampler.h"
 #include "net/transport/transport.h"
 
 namespace rowcall {
@@ -36,6 +37,8 @@ class Lane {
     // Has a worker thread run a step of a large asynchronous lookup.
     std::function<void(std::function<void()>)> offload;
     SpareCores* cores = nullptr;  // For reading `local`.
+    IdSampler* sampler = nullptr;
+    bool sends_samples = false;  // Whether it empties `sampler` too.
 
     std::atomic<int64_t> lookups{0};
     // The local calls that the workers are answering, and their cost.
@@ -43,7 +46,8 @@ class Lane {
     std::atomic<int64_t> long_cost{0};
   };
 
-  // Only one lane of a router `reports` what it hears to the Membership.
+  // Only one lane of a router `reports`: it tells the Membership what it hears,
+  // and sends the samples.
   Lane(Shared& shared, std::unique_ptr<Transport> transport, bool reports);
 
   // The lane of that router whose callback this thread is inside, or null.

@@ -9,6 +9,7 @@
 #include "net/codec/call_codec.h"
 #include "net/codec/description_codec.h"
 #include "net/codec/shard_codec.h"
+#include "net/codec/usage_codec.h"
 
 namespace rowcall {
 namespace {
@@ -104,6 +105,17 @@ void Link::Cancel(RemoteCall& call) {
   End(call).answer = {};
 }
 
+void Link::SendSample(const IdSample& sample) {
+  if (sample.empty()) return;
+  v1::Sample fields;
+  codec::Encode(sample, fields);
+  codec::Message message;
+  message.AppendPrefix(v1::ExchangeRequest::kSampleFieldNumber,
+                       fields.ByteSizeLong());
+  message.Append(fields);
+  if (message.size() <= max_request_bytes_) sample_ = std::move(message);
+}
+
 Attempt& Link::End(RemoteCall& call) {
   Attempt& attempt = *call.AttemptOn(this);
   ROWCALL_ASSERT(running_.contains(attempt.id));
@@ -152,6 +164,7 @@ void Link::OnClosed(const absl::Status& why) {
   stream_ = nullptr;
   writable_ = greeted_ = wants_ping_ = awaits_pong_ = false;
   server_id_.clear();
+  sample_.reset();
   silent_beats_ = 0;
   latency_ = slow_allowance_ = {};
   backoff_ =
@@ -193,6 +206,10 @@ void Link::Flush() {
 
 // Returns whether there was anything to write.
 bool Link::WriteMessage() {
+  if (sample_) {
+    writable_ = stream_->Write(*std::exchange(sample_, std::nullopt));
+    return true;
+  }
   const bool has_controls = !greeted_ || wants_ping_ || !cancelled_.empty();
   if (!has_controls && short_calls_.unsent.empty() &&
       long_calls_.unsent.empty())
@@ -309,6 +326,7 @@ absl::Status Link::ReadNews(const v1::ResponseHeader& header) {
           header.protocol(), codec::kOldestProtocol, codec::kProtocol);
     }
     max_request_bytes_ = header.max_request_bytes();
+    takes_samples_ = header.takes_samples();
     backoff_ = {};
   }
   if (header.has_report()) {

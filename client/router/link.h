@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@
 #include "core/base/clock.h"
 #include "core/lookup/plan.h"
 #include "core/table/catalog.h"
+#include "core/usage/id_sampler.h"
 #include "net/transport/transport.h"
 
 namespace rowcall {
@@ -50,6 +52,8 @@ class Link final : private Stream::Listener {
   absl::Status Start(RemoteCall& call, Clock::time_point now);
   // Ends a running attempt, and does not tell the owner.
   void Cancel(RemoteCall& call);
+  // Likewise goes out with the next Flush(), unless a newer one comes first.
+  void SendSample(const IdSample& sample);
   void Flush();
 
   // Reconnects and pings when those are due. Call every few milliseconds.
@@ -75,6 +79,7 @@ class Link final : private Stream::Listener {
   std::string_view transport() const {
     return server_id_.empty() ? "" : stream_->transport();
   }
+  bool takes_samples() const { return takes_samples_; }  // While connected.
   size_t outstanding() const { return outstanding_; }   // As CostOf().
   Clock::duration latency() const { return latency_; }  // Zero until known.
 
@@ -116,6 +121,8 @@ class Link final : private Stream::Listener {
   bool greeted_ = false;
   std::string server_id_;
   size_t max_request_bytes_ = 0;
+  bool takes_samples_ = false;
+  std::optional<codec::Message> sample_;
 
   absl::flat_hash_map<uint64_t, RemoteCall*> running_;  // By attempt.
   // Long calls have a window of their own, so that they hold up no others.

@@ -98,6 +98,8 @@ class Plan {
   // Makes the calls. Memory for results is not allocated yet.
   absl::Status Prepare(const Options& options);
 
+  const ModelInfo& model() const { return *model_; }
+  std::span<const QueryPlan> queries() const { return queries_; }
   std::span<ShardCall> calls() { return calls_; }  // In shard order.
 
   // The cost of answering all the calls and merging them, as CostOf() counts.

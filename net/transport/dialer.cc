@@ -2,6 +2,8 @@
 
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/tls_credentials_options.h>
 
@@ -65,6 +67,29 @@ std::shared_ptr<grpc::Channel> Dialer::Dial(
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 2000);
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   return grpc::CreateCustomChannel(address, transport_, arguments);
+}
+
+absl::Status Dialer::Call(const Endpoint& server, const char* method,
+                          const google::protobuf::MessageLite& request,
+                          google::protobuf::MessageLite& response,
+                          absl::Time deadline) const {
+  using google::protobuf::MessageLite;
+  grpc::Status status;
+  grpc::CompletionQueue queue;
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(deadline));
+  Authorize(context);
+
+  grpc::TemplatedGenericStub<MessageLite, MessageLite> stub(
+      Dial(server.address, server.target));
+  const auto call = stub.PrepareUnaryCall(&context, method, request, &queue);
+  call->StartCall();
+  call->Finish(&response, &status, &response);
+  void* tag = nullptr;
+  bool ok = false;
+  queue.Next(&tag, &ok);
+  return {static_cast<absl::StatusCode>(status.error_code()),
+          status.error_message()};
 }
 
 std::string Dialer::Token() const {

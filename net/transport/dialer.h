@@ -7,7 +7,13 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "net/transport/address.h"
 #include "rowcall/credentials.h"
+
+namespace google::protobuf {
+class MessageLite;
+}
 
 namespace grpc {
 class Channel;
@@ -29,6 +35,12 @@ class Dialer {
   // reconnects. `authority` is the HOST:PORT that `address` was resolved from.
   std::shared_ptr<grpc::Channel> Dial(const std::string& address,
                                       const std::string& authority) const;
+
+  // Makes one RPC on a connection of its own, and waits for it.
+  absl::Status Call(const Endpoint& server, const char* method,
+                    const google::protobuf::MessageLite& request,
+                    google::protobuf::MessageLite& response,
+                    absl::Time deadline) const;
 
   // The bearer token, as its file has it now; empty if there is no file.
   std::string Token() const;

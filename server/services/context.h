@@ -21,12 +21,14 @@ struct ServiceContext : RpcServer::Dependencies {
                              options.max_bytes_in_flight};
   Admission shard_admission{memory, options.max_calls_in_flight,
                             options.max_bytes_in_flight};
+  Admission usage_admission{memory, /*calls=*/16, options.max_bytes_in_flight};
   MemoryAccount messages{memory};  // For what belongs to no admitted call.
 
   // These open large messages. Routers' do not queue behind the public's, or
   // their streams would fall silent.
   WorkerPool public_workers{options.threads};
   WorkerPool shard_workers{options.threads};
+  WorkerPool usage_worker{1};  // Asks peers for their sketches.
 
   std::atomic<bool> ready{false};
   std::atomic<int> watches{0};  // Of the health service.

@@ -99,6 +99,7 @@ using MakeResponder = std::unique_ptr<Responder>(ServiceContext&, Rpc&);
 
 MakeResponder RespondToLookup;
 MakeResponder RespondToDescribe;
+MakeResponder RespondToUsage;
 MakeResponder RespondToHealthCheck;
 MakeResponder RespondToHealthWatch;
 MakeResponder RespondToReflection;

@@ -14,6 +14,7 @@
 namespace rowcall {
 
 class Authenticator;
+class UsageCounter;
 
 // The server's ports and services, and the threads that run them.
 class RpcServer {
@@ -27,6 +28,7 @@ class RpcServer {
     MemoryBudget& memory;
     ServiceObserver& observer;
     SpareCores* cores = nullptr;
+    UsageCounter* usage = nullptr;  // Null if this server counts no ids.
   };
 
   // Call first, while the process has one thread and has not used gRPC.

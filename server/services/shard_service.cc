@@ -5,6 +5,7 @@
 
 #include "server/services/responder.h"
 #include "server/shard/shard_session.h"
+#include "server/usage_counter.h"
 
 namespace rowcall {
 namespace {
@@ -25,7 +26,8 @@ class Exchange final : public Responder {
                   .admission = context.shard_admission,
                   .messages = context.messages,
                   .observer = context.observer,
-                  .cores = context.cores}) {
+                  .cores = context.cores,
+ .sampler = context.usage != nullptr ? &context.usage->sampler() : nullptr}) {
     context_.observer.OnRouterStreams(transport_, 1);
   }
 

@@ -13,6 +13,7 @@
 #include "core/execute/shard_query.h"
 #include "net/codec/fields.h"
 #include "net/codec/spans.h"
+#include "net/codec/usage_codec.h"
 
 namespace rowcall {
 namespace {
@@ -61,6 +62,19 @@ absl::Status ReadControls(const std::string& bytes, CallQueue::Batch& batch) {
   return absl::OkStatus();
 }
 
+// A sample is not worth ending a stream for, whatever is wrong with it.
+void ReadSample(Piece bytes, const ShardContext& context) {
+  if (context.sampler == nullptr || bytes.size() > IdSampler::kMostBytes) return;
+  const auto footprint = codec::Measure(bytes, *v1::Sample::descriptor());
+  Reservation memory(context.messages);
+  v1::Sample sample;
+  // Decoded, an id takes up to three times what it does in the message.
+  if (footprint && memory.Add(4 * footprint->bytes).ok() &&
+      sample.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+    context.sampler->Add(codec::Decode(sample));
+  }
+}
+
 }  // namespace
 
 struct CallQueue::Response {
@@ -76,12 +90,17 @@ absl::StatusOr<CallQueue::Batch> CallQueue::Read(Piece request) const {
   Batch batch{.memory = Reservation(context_.messages)};
   Snapshots held;
   std::string controls;
+  Piece sample;
   int open_groups = 0;  // What is in a group is not the request's own.
   while (const std::optional<codec::Field> field = codec::TakeField(request)) {
     open_groups += field->nesting();
     if (open_groups == 0 && field->Is(v1::ExchangeRequest::kCallsFieldNumber,
                                       codec::Field::kSized)) {
       RETURN_IF_ERROR(ReadCall(field->content, now, held, batch));
+    } else if (open_groups == 0 &&
+               field->Is(v1::ExchangeRequest::kSampleFieldNumber,
+                         codec::Field::kSized)) {
+      sample = field->content;
     } else {
       RETURN_IF_ERROR(batch.memory.Add(3 * field->encoding.size()));
       controls.append(reinterpret_cast<const char*>(field->encoding.data()),
@@ -90,6 +109,7 @@ absl::StatusOr<CallQueue::Batch> CallQueue::Read(Piece request) const {
   }
   if (!request.empty()) return NotARequest();
   if (!controls.empty()) RETURN_IF_ERROR(ReadControls(controls, batch));
+  if (!sample.empty()) ReadSample(sample, context_);
   return batch;
 }
 

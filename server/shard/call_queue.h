@@ -13,6 +13,7 @@
 #include "core/base/memory_budget.h"
 #include "core/execute/turn.h"
 #include "core/table/catalog.h"
+#include "core/usage/id_sampler.h"
 #include "net/codec/call_codec.h"
 #include "net/codec/message.h"
 #include "net/codec/shard_codec.h"
@@ -32,6 +33,7 @@ struct ShardContext {
   MemoryAccount& messages;  // For what is not one call's.
   ServiceObserver& observer;
   SpareCores* cores = nullptr;
+  IdSampler* sampler = nullptr;  // Takes routers' samples.
 };
 
 // The calls that one router has sent, and their execution. Not thread-safe,

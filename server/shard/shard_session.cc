@@ -30,6 +30,7 @@ std::optional<codec::Message> ShardSession::Respond() {
   if (!reported_) {
     header_.set_protocol(protocol_);
     header_.set_max_request_bytes(context_.max_request_bytes);
+    header_.set_takes_samples(context_.sampler != nullptr);
   }
   if (report != reported_) *header_.mutable_report() = codec::Encode(*report);
   reported_ = std::move(report);
