@@ -1,15 +1,13 @@
 #include "rowcall/engine.h"
 
-#include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/engine/load_models.h"
 #include "core/engine/local_engine.h"
 #include "core/engine/location.h"
 #include "core/formats/source.h"
-#include "core/repository/loader.h"
 
 namespace rowcall {
 namespace {

@@ -133,7 +133,7 @@ def main() -> None:
     fit(model, ratings.users, ratings.films, epochs=10)
 
     with tempfile.TemporaryDirectory() as repository:
-        rowcall.publish(repository, model)
+        rowcall.publish(repository, model, check=True)
         with serve(repository, arguments.listen), rowcall.Client(arguments.listen) as client:
             remote = copy.deepcopy(model)
             rowcall.torch.swap_embeddings(remote, client)
@@ -147,7 +147,8 @@ def main() -> None:
             fit(model, torch.full_like(loved, user).repeat(50), loved.repeat(50), epochs=60)
 
             changed = rowcall.Keyed([user], model.users.weight[[user]])
-            wait_until_served(client, rowcall.publish(repository, {"users": changed}, delta=True))
+            version = rowcall.publish(repository, {"users": changed}, delta=True, check=True)
+            wait_until_served(client, version)
             recommend(client, remote, model, ratings, user)
 
 

@@ -127,6 +127,8 @@ def run_network(rows: set[str], options: argparse.Namespace) -> bool:
 def run_script(name: str, options: argparse.Namespace) -> bool:
     print(f"\n== {name}", flush=True)
     command = [sys.executable, str(SCRIPTS[name]), *(["--quick"] if options.quick else [])]
+    if name == "oversight" and options.release:
+        command += ["--release", str(options.release.resolve().parent)]
     with holding(options.lock):
         return subprocess.run(command, check=False).returncode == 0
 

@@ -100,7 +100,7 @@ def test_the_reported_error_is_that_of_the_rows_served(lab, dtype):
     )
 
 
-def test_a_table_larger_than_the_publishers_memory(lab):
+def test_a_table_larger_than_the_commands_memory(lab):
     if b"san.so" in (program := (BIN / "rowcall").read_bytes()) or b"san_init" in program:
         pytest.skip("a sanitizer needs more memory than the limit")
     limit = 96 << 20
@@ -114,19 +114,38 @@ def test_a_table_larger_than_the_publishers_memory(lab):
     measure = (
         "import resource as r, subprocess, sys;"
         f"r.setrlimit({resource.RLIMIT_DATA}, ({limit}, {limit}));"
-        "subprocess.run(sys.argv[1:], check=True, stdout=2);"
+        "subprocess.run(sys.argv[1:], check=True);"
         "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss << 10)"
     )
 
     def within_limit(*arguments):
-        assert int(run(sys.executable, "-c", measure, BIN / "rowcall", *arguments).stdout) < limit
+        done = run(sys.executable, "-c", measure, BIN / "rowcall", *arguments, "--json")
+        output, peak = done.stdout.splitlines()
+        assert int(peak) < limit
+        return json.loads(output)
+
+    def changes(old, new):
+        (table,) = within_limit("diff", repository, old, new)["tables"]
+        return table["added"], table["removed"], table["changed"]
 
     within_limit("publish", repository, "--table", f"t={source}", "--shards", 2)
     within_limit("publish", repository, "--delta", *lab.table("t", rows[:1] + 5, np.array([1])))
+    assert changes(1, 2) == (0, 0, 1)
+    within_limit("export", repository, "t", exported := lab.directory / "exported.npy")
+    assert np.load(exported, "r")[[1, 299_000], 0].tolist() == [5, 299]
+    exported.unlink()
     within_limit("compact", repository)
     within_limit("prune", repository, "--keep", 1)
     found = rowcall_json("lookup", "--repository", repository, "t", "1,299000", "--columns", "0:1")
     assert found["values"] == [5, 299]
+
+    # The keys are in another order, so that no row is where it was.
+    keys = lab.save("keys", np.arange(len(rows))[::-1] + 1)
+    within_limit("publish", repository, "--table", f"t={source}", "--keys", f"t={keys}")
+    assert changes(3, 4) == (1, 1, 298 + 1)
+    within_limit("export", repository, "t", exported, "--keys", lab.directory / "keys.txt")
+    assert np.load(exported, "r").shape == rows.shape
+    exported.unlink()
     shutil.rmtree(repository)
     source.unlink()
 

@@ -18,6 +18,7 @@ GUARDED = {
     "/rowcall.v1.EmbeddingService/Lookup": LOOKUP,
     "/rowcall.v1.EmbeddingService/Describe": b"",
     "/rowcall.v1.ShardService/Exchange": message("ExchangeRequest")(protocol=1).SerializeToString(),
+    "/rowcall.v1.UsageService/Usage": b"",
     "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo": LIST_SERVICES,
     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": LIST_SERVICES,
 }

@@ -87,7 +87,10 @@ def check_distinct(name: str, keys: Array) -> None:
 
 
 def show_key(key: int | bytes) -> str:
-    return repr(key.decode(errors="backslashreplace")) if isinstance(key, bytes) else str(key)
+    """No character of it can move a terminal's cursor, or change the direction of text."""
+    if not isinstance(key, bytes):
+        return str(key)
+    return repr(key.decode(errors="backslashreplace"))
 
 
 def check_has_values(what: str, value: Any) -> None:
