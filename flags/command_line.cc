@@ -7,10 +7,10 @@
 #include <sstream>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
-#include "core/base/status.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "core/base/status.h"
 #include "core/base/text.h"
 #include "flags/program.h"
 

@@ -41,7 +41,7 @@ struct ServerOptions {
   std::string listen = "127.0.0.1:7400";
   std::string health_listen;   // Empty for none.
   std::string metrics_listen;  // Empty for no metrics.
-  bool hot_ids = true;  // Whether to sample and count ids.
+  bool hot_ids = true;         // Whether to sample and count ids.
   Placement placement;
   std::vector<std::string> peers;
   // For routers' streams to this server, and for its own to its peers.

@@ -30,8 +30,8 @@ Server::Server(ServerFlags flags)
                                    : std::optional(options_.placement)),
       metrics_(Metrics::Create(!options_.metrics_listen.empty())) {
   if (options_.hot_ids && !IsGateway(options_)) {
- usage_.emplace(catalog_, Clock::now());
-}
+    usage_.emplace(catalog_, Clock::now());
+  }
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerFlags flags) {
@@ -69,7 +69,7 @@ void Server::WarnIfExposed() const {
 
 absl::Status Server::StartRouter() {
   Router::Options routing{.targets = options_.peers,
- .credentials = options_.PeerCredentials(),
+                          .credentials = options_.PeerCredentials(),
                           .limits = options_.limits,
                           // Its own default does not know of a CPU quota.
                           .streams = std::clamp(options_.threads / 2, 1, 8),
@@ -80,8 +80,8 @@ absl::Status Server::StartRouter() {
       .local_address = options_.listen,
       .cores = &spare_cores_,
       .observer = metrics_.get(),
- .samples_ids = options_.hot_ids,
- .sampler = usage_ ? &usage_->sampler() : nullptr};
+      .samples_ids = options_.hot_ids,
+      .sampler = usage_ ? &usage_->sampler() : nullptr};
   if (!options_.repository.empty()) {
     versions_ = VersionManager::Create(options_.repository, options_.placement,
                                        options_.versions, catalog_, memory_);
@@ -112,7 +112,7 @@ absl::Status Server::StartListening() {
                                      .memory = *memory_,
                                      .observer = *metrics_,
                                      .cores = &spare_cores_,
- .usage = usage_ ? &*usage_ : nullptr}));
+                                     .usage = usage_ ? &*usage_ : nullptr}));
   WarnIfExposed();
 
   const int64_t limit = options_.versions.memory_limit;

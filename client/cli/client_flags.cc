@@ -17,7 +17,8 @@ ClientFlags::ClientFlags(flags::CommandLine& line) : line_(line) {
   flags::AddLimitFlags(line, &limits_);
 }
 
-absl::StatusOr<std::unique_ptr<Client>> ClientFlags::Open(const std::string& model, uint64_t version) const {
+absl::StatusOr<std::unique_ptr<Client>> ClientFlags::Open(
+    const std::string& model, uint64_t version) const {
   RETURN_IF_ERROR(flags::CheckSource(tables_, repository_));
   if (!line_.Has("--table") && !line_.Has("--repository")) {
     if (line_.Has("--max-ids") || line_.Has("--max-reply-bytes")) {

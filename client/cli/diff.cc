@@ -50,11 +50,10 @@ double MeanOf(double total, const Movement& moves) {
 }
 
 std::string DescribeType(const TableInfo& table) {
-  return fmt::format("{} {}, {} keys", Name(StoredType::Of(table)),
-                     FormatShape(table.row_shape),
-                     table.key_type == KeyType::kDense
-                         ? "no"
-                         : KeyTypeName(table.key_type));
+  return fmt::format(
+      "{} {}, {} keys", Name(StoredType::Of(table)),
+      FormatShape(table.row_shape),
+      table.key_type == KeyType::kDense ? "no" : KeyTypeName(table.key_type));
 }
 
 std::string FormatMovement(const Movement& moves) {

@@ -48,11 +48,13 @@ absl::StatusOr<std::vector<HotTable>> ChooseTables(const HotFlags& given) {
   }
   if (cluster.models.empty()) return Unavailable("no model is being served");
   if (candidates.empty()) {
-    return NotFound("the cluster has no model {}; it has {}", Quote(given.model),
+    return NotFound("the cluster has no model {}; it has {}",
+                    Quote(given.model),
                     ListNames(cluster.models, &ModelInfo::name));
   }
   if (tables.empty()) {
-    return NotFound("the cluster has no table {}; it has {}", Quote(given.table),
+    return NotFound("the cluster has no table {}; it has {}",
+                    Quote(given.table),
                     ListNames(candidates, &TableInfo::name));
   }
   return tables;
@@ -152,9 +154,9 @@ absl::Status RunHot(flags::CommandLine& line) {
   HotFlags given;
   line.Add("TABLE", flags::Text(&given.table), "Show only this table")
       .Optional();
-  line.Add("--model", "NAME", flags::Text(&given.model), "Show only this model");
-  line.Add("--top", "N", flags::Integer(&given.top, 1),
-           "How many ids to list");
+  line.Add("--model", "NAME", flags::Text(&given.model),
+           "Show only this model");
+  line.Add("--top", "N", flags::Integer(&given.top, 1), "How many ids to list");
   line.Add("--json", &given.json, "Print JSON");
   line.Add("--timeout", "DURATION",
            flags::Duration(&given.cluster.describe_timeout),

@@ -153,7 +153,8 @@ absl::Status RunLookup(flags::CommandLine& line) {
   ASSIGN_OR_RETURN(const Query query, query_flags.Build());
   request.queries = {query};
   request.timeout = client_flags.timeout();
-  ASSIGN_OR_RETURN(const auto client, client_flags.Open(request.model, request.version));
+  ASSIGN_OR_RETURN(const auto client,
+                   client_flags.Open(request.model, request.version));
   ASSIGN_OR_RETURN(const Reply reply, client->Lookup(request));
   if (json) {
     PrintReplyAsJson(reply);

@@ -172,8 +172,9 @@ std::string AsText(const Published& published, const PublishFlags& given) {
                         model);
   for (const PublishedTable& done : published.tables) {
     const TableInfo& table = done.table;
-    text += fmt::format("  {}: {} rows of {} {}", table.name, done.rows_written,
-                        Name(StoredType::Of(table)), FormatShape(table.row_shape));
+    text +=
+        fmt::format("  {}: {} rows of {} {}", table.name, done.rows_written,
+                    Name(StoredType::Of(table)), FormatShape(table.row_shape));
     if (!dry) text += ", " + FormatBytes(done.bytes_written);
     if (given.deletes.contains(table.name)) {
       text += fmt::format("; {} deleted of {} listed", done.rows_deleted,

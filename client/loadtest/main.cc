@@ -186,8 +186,9 @@ absl::Status Run(flags::CommandLine& line) {
   RETURN_IF_ERROR(TryOneRequest(driver));
 
   Report report{.command = line.AsTyped(),
- .date = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone()),
- .workload = workload.name,
+                .date = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(),
+                                         absl::UTCTimeZone()),
+                .workload = workload.name,
                 .tables = workload.Tables(),
                 .model = model.name,
                 .targets = options.cluster.targets,

@@ -95,7 +95,8 @@ std::string Distributions(const std::vector<IdSummary>& ids) {
   std::vector<std::string> parts;
   parts.reserve(tables.size());
   for (const auto& [distribution, names] : tables) {
-    parts.push_back(fmt::format("{} for {}", distribution, fmt::join(names, ", ")));
+    parts.push_back(
+        fmt::format("{} for {}", distribution, fmt::join(names, ", ")));
   }
   return fmt::format("{}", fmt::join(parts, "; "));
 }

@@ -24,8 +24,8 @@ struct Thresholds {
 };
 
 struct Report {
-  std::string command;  // As a shell would take it.
-  std::string date;  // When the run began, in UTC.
+  std::string command;   // As a shell would take it.
+  std::string date;      // When the run began, in UTC.
   std::string workload;  // The workload's name, or the table's.
   std::vector<std::string> tables;
   std::string model;

@@ -80,8 +80,8 @@ class Link final : private Stream::Listener {
     return server_id_.empty() ? "" : stream_->transport();
   }
   bool takes_samples() const { return takes_samples_; }  // While connected.
-  size_t outstanding() const { return outstanding_; }   // As CostOf().
-  Clock::duration latency() const { return latency_; }  // Zero until known.
+  size_t outstanding() const { return outstanding_; }    // As CostOf().
+  Clock::duration latency() const { return latency_; }   // Zero until known.
 
   // The work's cost, and that of sending it.
   static size_t CostOf(const ShardCall& work);

@@ -15,7 +15,7 @@
 namespace rowcall {
 namespace {
 
-constexpr size_t kBufferBytes = size_t{1} << 20;
+constexpr size_t kBufferBytes = size_t{256} << 10;
 
 std::string TemporaryDirectory() {
   const char* chosen = std::getenv("TMPDIR");

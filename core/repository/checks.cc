@@ -188,8 +188,8 @@ void Checks::CheckNorms(const TableInfo& table, const GivenRows& given,
                         const Scale& old, bool most_rows) {
   const Survey& survey = given.survey;
   const double median = survey.median_norm;
-  const double nearest = std::min(std::max(median, old.least_median),
-                                  old.most_median);
+  const double nearest =
+      std::min(std::max(median, old.least_median), old.most_median);
   // The few rows of a small delta may be the hottest, or the newest.
   if (most_rows && median > 0 && nearest > 0 &&
       std::max(median / nearest, nearest / median) > kLargestJump) {
@@ -207,8 +207,8 @@ void Checks::CheckNorms(const TableInfo& table, const GivenRows& given,
 
 void Checks::CheckShape(const TableInfo& table, const Keys& keys,
                         const StoredTable& old) {
-  const auto any_row = table.rows > 0 ? std::optional(IdAt(keys, 0))
-                                      : std::nullopt;
+  const auto any_row =
+      table.rows > 0 ? std::optional(IdAt(keys, 0)) : std::nullopt;
   if (table.row_shape != old.info.row_shape) {
     Report(table, "width",
            fmt::format("its rows have the shape {}, but had {}",

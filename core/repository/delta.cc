@@ -95,9 +95,9 @@ absl::Status WriteDeleted(const Draft* draft, const Keys& keys,
   RETURN_IF_ERROR(CheckUnchanged(keys.numbers));
   RETURN_IF_ERROR(CheckDisjoint(change.changed, change.deleted));
   if (draft == nullptr) return absl::OkStatus();
-  ASSIGN_OR_RETURN(
-      std::vector<Part> parts,
-      WriteParts(draft->path(), {table, change.deleted}, 1, Strategy::kMod, {}));
+  ASSIGN_OR_RETURN(std::vector<Part> parts,
+                   WriteParts(draft->path(), {table, change.deleted}, 1,
+                              Strategy::kMod, {}));
   change.done.bytes_written += parts[0].size;
   change.layer.deleted = std::move(parts[0]);
   return absl::OkStatus();
@@ -126,8 +126,8 @@ absl::StatusOr<int64_t> CountAppended(const Keys& ids, int64_t rows) {
 }
 
 // Puts the change on top of `table`, which is the newest.
-absl::Status Attach(const ModelFolder& folder, const Draft* draft, Checks& checks,
-                    Change& change, StoredTable& table) {
+absl::Status Attach(const ModelFolder& folder, const Draft* draft,
+                    Checks& checks, Change& change, StoredTable& table) {
   TableInfo info = table.info;
   const TableInfo& expected = change.done.table;
   if (StoredType::Of(info) != StoredType::Of(expected) ||
@@ -186,12 +186,14 @@ absl::StatusOr<Published> PublishDelta(
   for (const auto& [name, data] : publication.tables) {
     ASSIGN_OR_RETURN(const StoredTable* table, FindTable(seen, name));
     changes[name].done.table = table->info;
-    RETURN_IF_ERROR(WriteChanged(draft.get(), data, publication, changes[name]));
+    RETURN_IF_ERROR(
+        WriteChanged(draft.get(), data, publication, changes[name]));
   }
   for (const auto& [name, keys] : deleted) {
     ASSIGN_OR_RETURN(const StoredTable* table, FindTable(seen, name));
     changes[name].done.table = table->info;
-    RETURN_IF_ERROR(InTable(WriteDeleted(draft.get(), keys, changes[name]), name));
+    RETURN_IF_ERROR(
+        InTable(WriteDeleted(draft.get(), keys, changes[name]), name));
   }
 
   Published published;
@@ -201,7 +203,8 @@ absl::StatusOr<Published> PublishDelta(
     Checks checks(folder, parent, publication.checks);
     for (auto& [name, change] : changes) {
       ASSIGN_OR_RETURN(StoredTable* const table, FindTable(parent, name));
-      RETURN_IF_ERROR(InTable(Attach(folder, draft.get(), checks, change, *table), name));
+      RETURN_IF_ERROR(
+          InTable(Attach(folder, draft.get(), checks, change, *table), name));
       published.tables.push_back(change.done);
     }
     published.findings = checks.findings();
@@ -211,7 +214,8 @@ absl::StatusOr<Published> PublishDelta(
     manifest.metadata.merge(parent.metadata);
     return manifest;
   };
-  RETURN_IF_ERROR(CommitIfChecked(draft.get(), compose, publication.checks, published));
+  RETURN_IF_ERROR(
+      CommitIfChecked(draft.get(), compose, publication.checks, published));
   return published;
 }
 

@@ -83,10 +83,10 @@ void ToProto(const LayerLink& link, v1::LayerLink& out) {
 }
 
 Part FromProto(const v1::LayerPart& part, uint64_t folder) {
-  const auto extent = [&](const char* name) -> std::optional<Extent> {
+  const auto extent = [&](const char* name) -> std::optional<ByteRange> {
     const auto found = part.tensors().find(name);
     if (found == part.tensors().end()) return std::nullopt;
-    return Extent{found->second.offset(), found->second.size()};
+    return ByteRange{found->second.offset(), found->second.size()};
   };
   return {.file = FileNameOf(part, folder),
           .size = part.size(),
@@ -100,7 +100,8 @@ Part FromProto(const v1::LayerPart& part, uint64_t folder) {
 }
 
 void ToProto(const Part& part, v1::LayerPart& out) {
-  const auto add = [&](const char* name, const std::optional<Extent>& extent) {
+  const auto add = [&](const char* name,
+                       const std::optional<ByteRange>& extent) {
     if (!extent) return;
     v1::Extent& added = (*out.mutable_tensors())[name];
     added.set_offset(extent->offset);

@@ -35,7 +35,7 @@ struct LayerLink {
   int64_t rows = 0;
 };
 
-struct Extent {
+struct ByteRange {
   int64_t offset = 0;
   int64_t size = 0;
 };
@@ -45,10 +45,10 @@ struct Part {
   FileName file;
   int64_t size = 0;
   int64_t rows = 0;
-  std::optional<Extent> values;  // The tensor "rows".
-  std::optional<Extent> keys;    // "keys", or "key_ends" if there is text.
-  std::optional<Extent> key_text;
-  std::optional<Extent> key_hashes;
+  std::optional<ByteRange> values;  // The tensor "rows".
+  std::optional<ByteRange> keys;    // "keys", or "key_ends" if there is text.
+  std::optional<ByteRange> key_text;
+  std::optional<ByteRange> key_hashes;
   int64_t block_size = 0;
   std::string checksums;
 };

@@ -158,7 +158,7 @@ absl::Status ModelFolder::CheckParts(const Layer& layer) const {
 }
 
 absl::StatusOr<Tensor> ModelFolder::Map(const Part& part,
-                                        const Extent& extent) const {
+                                        const ByteRange& extent) const {
   ASSIGN_OR_RETURN(const File file, OpenPart(part));
   ASSIGN_OR_RETURN(const Tensor bytes, Tensor::MapFile(file.path()));
   return bytes.Slice(0, extent.offset, extent.offset + extent.size);

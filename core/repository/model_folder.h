@@ -69,7 +69,7 @@ class ModelFolder {
 
   // Maps bytes of a part without verifying them. Servers must not use this,
   // because a mapped file that shrinks ends the process.
-  absl::StatusOr<Tensor> Map(const Part& part, const Extent& extent) const;
+  absl::StatusOr<Tensor> Map(const Part& part, const ByteRange& extent) const;
 
   // Checks that all the table's files exist and have the right size, without
   // reading rows.

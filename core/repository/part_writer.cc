@@ -121,7 +121,7 @@ class PartWriter {
     for (const Section& section : sections) {
       const int64_t offset = blocks.size();
       RETURN_IF_ERROR((this->*section.write)(out));
-      part_.*section.extent = Extent{offset, blocks.size() - offset};
+      part_.*section.extent = ByteRange{offset, blocks.size() - offset};
     }
     RETURN_IF_ERROR(out.Finish());
     ASSIGN_OR_RETURN(part_.checksums, blocks.Finish());
@@ -133,7 +133,7 @@ class PartWriter {
  private:
   struct Section {
     SafetensorsWriter::Declaration tensor;
-    std::optional<Extent> Part::* extent;
+    std::optional<ByteRange> Part::* extent;
     absl::Status (PartWriter::*write)(SafetensorsWriter&);
   };
 
@@ -219,7 +219,7 @@ class PartWriter {
   absl::Status Report() const {
     if (!progress_) return absl::OkStatus();
     return progress_(table_.name, done_,
- source_.size() - std::ssize(source_.skipped));
+                     source_.size() - std::ssize(source_.skipped));
   }
 
   absl::Status WriteHashes(SafetensorsWriter& out) {

@@ -56,8 +56,8 @@ struct Inheritance {
 };
 
 absl::StatusOr<Inheritance> CarryOver(const ModelFolder& folder,
-                                       const Publication& publication,
-                                       const FullOptions& options) {
+                                      const Publication& publication,
+                                      const FullOptions& options) {
   absl::Status damage;
   ASSIGN_OR_RETURN(Manifest parent, ReadParent(folder, damage));
   if (publication.base) RETURN_IF_ERROR(damage);

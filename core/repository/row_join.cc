@@ -225,9 +225,9 @@ class RowJoin {
 absl::Status JoinRows(const RowSource& left, const RowSource& right,
                       absl::FunctionRef<bool(uint64_t)> wanted,
                       RowPairVisitor visit) {
-  const RowJoin join(left.keys.type == KeyType::kString ||
-                         right.keys.type == KeyType::kString,
-                     visit);
+  const RowJoin join(
+      left.keys.type == KeyType::kString || right.keys.type == KeyType::kString,
+      visit);
   ASSIGN_OR_RETURN(auto unpaired, join.PairInPlace(left, right, wanted));
   return join.Pair(std::move(unpaired), 0);
 }

@@ -78,7 +78,7 @@ absl::Status CheckTable(const StoredTable& table, uint64_t version) {
 
 // Checks that a tensor is there exactly if it is `needed`, and where it lies.
 absl::Status CheckExtent(const Part& part, std::string_view what,
-                         const std::optional<Extent>& extent, bool needed,
+                         const std::optional<ByteRange>& extent, bool needed,
                          std::optional<int64_t> size, int64_t alignment) {
   if (extent.has_value() != needed) {
     return DataLoss("it {} have {}", needed ? "must" : "cannot", what);

@@ -30,7 +30,8 @@ struct SampledId {
 using IdSample = std::map<TableName, std::vector<SampledId>>;
 
 // Keeps a fair sample of the ids that are looked up, at a cost that does not
-// grow with the load: about 80,000 integers a second, or all if there are fewer.
+// grow with the load: about 80,000 integers a second, or all if there are
+// fewer.
 //
 // Routers sample, because shards never see most repeats within a query, nor the
 // ids outside a dense table. Thread-safe.

@@ -38,7 +38,7 @@ services:
       - |
         [ -e /data/default/1 ] && exit
         rowcall create /tmp/items.npy --rows 100000 --dim 64
-        rowcall publish /data --table items=/tmp/items.npy
+        rowcall publish /data --check --table items=/tmp/items.npy
     healthcheck:
       disable: true
 

@@ -27,7 +27,9 @@ class Exchange final : public Responder {
                   .messages = context.messages,
                   .observer = context.observer,
                   .cores = context.cores,
- .sampler = context.usage != nullptr ? &context.usage->sampler() : nullptr}) {
+                  .sampler = context.usage != nullptr
+                                 ? &context.usage->sampler()
+                                 : nullptr}) {
     context_.observer.OnRouterStreams(transport_, 1);
   }
 

@@ -88,10 +88,10 @@ class UsageSum final : public GrpcResponder {
       if (status.ok()) {
         sum.Add(response);
       } else {
-        sum.problems.insert(fmt::format(
-            "{}: {}", peer.endpoint.address,
-            absl::IsUnimplemented(status) ? "its release counts no ids"
-                                          : Message(status)));
+        sum.problems.insert(fmt::format("{}: {}", peer.endpoint.address,
+                                        absl::IsUnimplemented(status)
+                                            ? "its release counts no ids"
+                                            : Message(status)));
       }
     }
     return absl::OkStatus();

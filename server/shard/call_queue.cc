@@ -64,7 +64,8 @@ absl::Status ReadControls(const std::string& bytes, CallQueue::Batch& batch) {
 
 // A sample is not worth ending a stream for, whatever is wrong with it.
 void ReadSample(Piece bytes, const ShardContext& context) {
-  if (context.sampler == nullptr || bytes.size() > IdSampler::kMostBytes) return;
+  if (context.sampler == nullptr || bytes.size() > IdSampler::kMostBytes)
+    return;
   const auto footprint = codec::Measure(bytes, *v1::Sample::descriptor());
   Reservation memory(context.messages);
   v1::Sample sample;

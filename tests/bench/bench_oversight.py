@@ -71,7 +71,9 @@ def deltas(lab: Lab, rows: int, rounds: int) -> None:
             times.append(time.perf_counter() - start)
         return times
 
-    ratios = [large / small for large, small in zip(seconds(rows), seconds(rows // 100), strict=True)]
+    ratios = [
+        large / small for large, small in zip(seconds(rows), seconds(rows // 100), strict=True)
+    ]
     show("time of a delta to a table 100 times as large", ratios, "2x", median(ratios) <= 2)
 
 

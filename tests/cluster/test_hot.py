@@ -123,7 +123,16 @@ def test_useless_samples_neither_end_a_stream_nor_count(lab):
 def test_a_load_tests_report_says_how_to_repeat_it(lab):
     server = lab.server(*lab.table("t", ROWS))
     page = lab.directory / "a page.html"
-    flags = ["--target", server.address, "--zipf", "1.2", "--duration", "200ms", "--html", str(page)]
+    flags = [
+        "--target",
+        server.address,
+        "--zipf",
+        "1.2",
+        "--duration",
+        "200ms",
+        "--html",
+        str(page),
+    ]
     report = load_test(*flags)
     assert shlex.split(report["command"])[:-3] == ["rowcall-loadtest", *flags]
     age = datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(report["date"])

@@ -77,9 +77,13 @@ BAD_TABLES = {
     "one infinity": (
         Keyed(WORDS, ROWS),
         Keyed(WORDS, changed(ROWS, (1999, 7), -np.inf)),
-        ['not-finite: .* in 1 of 2000 rows; look at key "word1999"'],
+        ["not-finite: .* in 1 of 2000 rows; look at key .word1999."],
     ),
-    "half the rows": (ROWS, ROWS[:1000], ["rows-lost: it has 1000 rows, but had 2000; .* row 1000"]),
+    "half the rows": (
+        ROWS,
+        ROWS[:1000],
+        ["rows-lost: it has 1000 rows, but had 2000; .* row 1000"],
+    ),
     "half the keys": (
         Keyed(IDS, ROWS),
         Keyed(IDS[:1000], ROWS[:1000]),
@@ -95,7 +99,7 @@ BAD_TABLES = {
     "other keys": (
         Keyed(WORDS, ROWS),
         Keyed([word.upper() for word in WORDS], ROWS),
-        ['key-overlap: about 0% of its keys are those that it had; look at key "WORD0"'],
+        ["key-overlap: about 0% of its keys are those that it had; look at key .WORD0."],
     ),
     "zeros": (
         ROWS,
@@ -103,8 +107,8 @@ BAD_TABLES = {
         ["zeros: about 95% of 2000 rows are all zeros; look at row 100"],
     ),
     "one rank's rows zero": (ROWS, changed(ROWS, np.s_[::2], 0), ["zeros: about 50% .* row 0"]),
-    "grown": (ROWS, ROWS * 10, [r"norms: the median .* is 2.7\d, but was 0.27\d; look at row \d+"]),
-    "shrunk": (ROWS, ROWS / 10, [r"norms: the median norm of its rows is 0.027\d, .* row \d+"]),
+    "grown": (ROWS, ROWS * 10, [r"norms: the median .* is 2.69, but was 0.269; look at row \d+"]),
+    "shrunk": (ROWS, ROWS / 10, [r"norms: the median norm of its rows is 0.0269, .* row \d+"]),
     "one row blown up": (
         ROWS,
         changed(ROWS, (1234, 0), -1e6),
@@ -137,7 +141,9 @@ def test_a_bad_table_is_refused_waived_or_warned_of(publisher, case):
     assert files(publisher.repository) == stored
 
     assert publisher.publish({"t": after}) == (messages, False)
-    assert rowcall_json("describe", "--repository", publisher.repository)["models"][0]["version"] == 2
+    assert (
+        rowcall_json("describe", "--repository", publisher.repository)["models"][0]["version"] == 2
+    )
 
 
 BAD_DELTAS = {

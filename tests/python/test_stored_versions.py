@@ -36,7 +36,10 @@ def random_history(repository, kind, random):
             now = keyed(range(count) if kind == "dense" else random.permutation(60)[:count])
             rows = np.array(list(now.values()))
             table = rows if kind == "dense" else rowcall.Keyed(list(now), rows)
-            layout = {"shards": int(random.integers(1, 5)), "strategy": random.choice(["mod", "div"])}
+            layout = {
+                "shards": int(random.integers(1, 5)),
+                "strategy": random.choice(["mod", "div"]),
+            }
             version = rowcall.publish(repository, {"t": table}, **layout)
         elif step == "delta":
             numbers = random.permutation(len(now) if kind == "dense" else 60)[:8]

@@ -10,8 +10,8 @@ namespace {
 
 TEST(UsageCounter, ForgetsWhatIsTwoEpochsOld) {
   Catalog catalog(Placement{});
-  catalog.Publish(Catalog::Contents::Serving(
-      Must(LoadSnapshot({{"t", CountingTable(10, 2, 1)}}, Placement()))));
+  catalog.Publish({.snapshots = {Must(LoadSnapshot(
+                       {{"t", CountingTable(10, 2, 1)}}, Placement()))}});
   const Clock::time_point start = Clock::now();
   UsageCounter counter(catalog, start);
   const TableName name = {"default", "t"};
@@ -20,9 +20,9 @@ TEST(UsageCounter, ForgetsWhatIsTwoEpochsOld) {
     counter.Tick(start + epoch * UsageCounter::kEpoch + IdSampler::kPeriod);
   }
   Usage usage;
-  EXPECT_EQ(
-      counter.AddTo(usage, start + 2 * UsageCounter::kEpoch + IdSampler::kPeriod),
-      UsageCounter::kEpoch);
+  EXPECT_EQ(counter.AddTo(
+                usage, start + 2 * UsageCounter::kEpoch + IdSampler::kPeriod),
+            UsageCounter::kEpoch);
   using Top = std::vector<std::pair<Id, uint64_t>>;
   EXPECT_EQ(usage.tables[name].hottest.Top(9), (Top{{1, 1}, {2, 1}}));
 }

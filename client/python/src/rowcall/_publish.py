@@ -105,7 +105,13 @@ def publish(
         if delta:
             keys = {name: to_keys(name, value) for name, value in (delete or {}).items()}
             return publish_delta(
-                folder, checked, delete=keys, stored=stored_type(dtype), metadata=text, base=base, checks=checks
+                folder,
+                checked,
+                delete=keys,
+                stored=stored_type(dtype),
+                metadata=text,
+                base=base,
+                checks=checks,
             )
         return publish_full(
             folder,

@@ -72,7 +72,9 @@ class Checks:
         self._waived = [waive] if isinstance(waive, str) else list(waive)
         for waiver in self._waived:
             if (check := waiver.rpartition("=")[2]) not in _CHECKS:
-                raise InvalidArgumentError(f'"{check}" is not a check; they are {", ".join(_CHECKS)}')
+                raise InvalidArgumentError(
+                    f'"{check}" is not a check; they are {", ".join(_CHECKS)}'
+                )
         self._findings: dict[str, str] = {}  # Each message, by what would waive it.
 
     def of_whole(self, name: str, table: Table, survey: Survey, old: Json | None) -> Scale:
@@ -141,7 +143,9 @@ class Checks:
             return
         message = f'table "{table["name"]}" fails the check {check}: {cause}'
         if row is not None:
-            message += f"; look at {'row' if table['key_type'] == 'dense' else 'key'} {show_key(row)}"
+            message += (
+                f"; look at {'row' if table['key_type'] == 'dense' else 'key'} {show_key(row)}"
+            )
         self._findings.setdefault(waiver, message)
 
     def _check_finite(self, table: Json, keys: Array | None, survey: Survey) -> None:
@@ -171,7 +175,9 @@ class Checks:
             cause = f"the median norm of its rows is {median:.3g}, but was {near:.3g}"
             self._report(table, "norms", cause, _id_at(keys, row))
         elif 0 < _LARGEST_JUMP * old.largest < survey.largest:
-            cause = f"its largest value has the size {survey.largest:.3g}, but had {old.largest:.3g}"
+            cause = (
+                f"its largest value has the size {survey.largest:.3g}, but had {old.largest:.3g}"
+            )
             self._report(table, "norms", cause, _id_at(keys, survey.largest_row))
 
     def _check_shape(self, entry: Json, table: Table, old: Json) -> None:
@@ -185,7 +191,9 @@ class Checks:
             cause = f"it is read by {now}, but was read by {then}"
             self._report(old, "key-type", cause, self._lost_row(table, old))
         if check := _loss_of_rows(rows, had := old["layer"]["rows"]):
-            self._report(old, check, f"it has {rows} rows, but had {had}", self._lost_row(table, old))
+            self._report(
+                old, check, f"it has {rows} rows, but had {had}", self._lost_row(table, old)
+            )
 
     def _lost_row(self, table: Table, old: Json) -> int | bytes | None:
         same_keys = table.key_type == old["key_type"]
@@ -231,6 +239,6 @@ def _is_near_miss(*names: str) -> bool:
     if min(map(len, plain)) < _SHORTEST_MISTYPED_NAME:
         return False
     for _ in range(2):  # Takes off what they start with, and then what they end with.
-        plain = [name[len(os.path.commonprefix(plain)) :][::-1] for name in plain]
+        plain = [name[len(os.path.commonprefix(plain)) :][::-1] for name in plain]  # noqa: RUF071
     a, b = plain
     return not (a + b).isdigit() and (max(len(a), len(b)) == 1 or (len(a) == 2 and a == b[::-1]))

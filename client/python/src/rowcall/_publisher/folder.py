@@ -120,7 +120,9 @@ class ModelFolder:
         versions = list(self.versions())
         if not versions:
             models = [p.name for p in self._repository.iterdir() if p.is_dir() and p != self.path]
-            raise NotFoundError(f"{self.path} has no version; model= can be one of {sorted(models)}")
+            raise NotFoundError(
+                f"{self.path} has no version; model= can be one of {sorted(models)}"
+            )
         version = versions[0] if version is None else version
         if version not in versions:
             raise NotFoundError(
