@@ -68,6 +68,7 @@ void Server::WarnIfExposed() const {
 }
 
 absl::Status Server::StartRouter() {
+  ASSIGN_OR_RETURN(dialer_, Dialer::Create(options_.PeerCredentials()));
   Router::Options routing{.targets = options_.peers,
                           .credentials = options_.PeerCredentials(),
                           .limits = options_.limits,
@@ -109,6 +110,7 @@ absl::Status Server::StartListening() {
                                      .catalog = catalog_,
                                      .router = *router_,
                                      .authenticator = *authenticator_,
+                                     .dialer = dialer_,
                                      .memory = *memory_,
                                      .observer = *metrics_,
                                      .cores = &spare_cores_,

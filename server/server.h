@@ -10,6 +10,7 @@
 #include "core/base/memory_budget.h"
 #include "core/base/spare_cores.h"
 #include "core/table/catalog.h"
+#include "net/transport/dialer.h"
 #include "server/flags.h"
 #include "server/metrics/metrics.h"
 #include "server/services/authenticator.h"
@@ -57,6 +58,7 @@ class Server {
   std::optional<UsageCounter> usage_;
   SpareCores spare_cores_{options_.threads};
   std::unique_ptr<Authenticator> authenticator_;
+  Dialer dialer_;
   std::unique_ptr<Metrics> metrics_;
   std::unique_ptr<VersionManager> versions_;  // Null without a repository.
   std::unique_ptr<ClusterRouter> router_;

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "client/cli/commands.h"
+#include "client/cli/progress_meter.h"
 #include "client/cli/repository_flags.h"
 #include "core/base/text.h"
 #include "core/repository/publish.h"
@@ -73,7 +74,8 @@ absl::Status RunExport(flags::CommandLine& line) {
                    StoredVersion::Open(repository.path, number));
   ASSIGN_OR_RETURN(const StoredTable table, version.Find(name));
   RETURN_IF_ERROR(CheckKeysHaveAPlace(table.info, files));
-  RETURN_IF_ERROR(Export(version.folder, table, files));
+  RETURN_IF_ERROR(
+      Export(version.folder, table, files, ProgressMeter().callback()));
 
   const TableInfo& info = table.info;
   flags::Print(

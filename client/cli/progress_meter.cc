@@ -43,7 +43,7 @@ Progress ProgressMeter::callback() {
 
 absl::Status ProgressMeter::Show(std::string_view table, int64_t done,
                                  int64_t total) {
-  if (interrupted != 0) return Cancelled("interrupted; nothing was published");
+  if (interrupted != 0) return Cancelled("interrupted; nothing was written");
   const absl::Time now = absl::Now();
   if (now < next_ || total == 0) return absl::OkStatus();
   // A terminal's line is redrawn, where a log gains one.

@@ -11,9 +11,9 @@
 
 namespace rowcall::cli {
 
-// Shows on stderr how far a publish or a compaction has come. Give callback()
-// to the writer. While the meter exists, the first SIGINT or SIGTERM makes the
-// writer give up and remove its files. Only one may exist at a time.
+// Shows on stderr how far a publish, compaction or export has come. Give
+// callback() to the writer. While the meter exists, the first SIGINT or SIGTERM
+// makes the writer give up and remove its files. Only one may exist at a time.
 class ProgressMeter {
  public:
   ProgressMeter();

@@ -10,6 +10,7 @@
 #include "core/base/text.h"
 #include "core/repository/publish.h"
 #include "core/repository/verify.h"
+#include "flags/json_ids.h"
 #include "flags/program.h"
 
 namespace rowcall::cli {
@@ -124,7 +125,7 @@ absl::Status RunVersions(flags::CommandLine& line) {
       json["dropped"].push_back(name);
     }
   }
-  flags::Print(given.json ? json.dump() + "\n" : FormatGrid(grid) + notes);
+  flags::Print(given.json ? flags::JsonLine(json) : FormatGrid(grid) + notes);
   return absl::OkStatus();
 }
 
@@ -172,7 +173,7 @@ absl::Status RunVerify(flags::CommandLine& line) {
     }
   }
   const Json json = {{"versions", versions}, {"bytes_read", bytes}};
-  flags::Print(given.json ? json.dump() + "\n"
+  flags::Print(given.json ? flags::JsonLine(json)
                           : fmt::format("read {}\n", FormatBytes(bytes)));
   return Annotate(first_problem, fmt::format("{} of {} versions failed, first",
                                              damaged, versions.size()));

@@ -230,6 +230,7 @@ void SettleFates(QueryPlan& plan) {
   if (plan.default_row.unavailable) {
     std::ranges::replace(plan.fates, Fate::kMissing, Fate::kUnavailable);
   }
+  plan.settled = true;
 }
 
 // Writes an item of `size` bytes for each id, a row or a score, in order.

@@ -41,6 +41,7 @@ struct QueryPlan {
   IdList ids;
   std::span<const float> weights;
   std::vector<Fate> fates;  // Empty while all are found.
+  bool settled = false;     // `fates` has what the shards answered.
   std::vector<Repeat> repeats;
 
   Split split;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -24,6 +25,7 @@ constexpr double kLeastKeysShared = 0.5;
 constexpr double kNearlyAllZero = 0.9;
 constexpr double kLeastNonZeroKept = 2.0 / 3;
 constexpr int64_t kFewestZeroRowsInDelta = 5;
+constexpr double kMostRows = 0.5;
 constexpr double kLargestJump = 5;
 constexpr size_t kShortestMistypedName = 4;
 
@@ -49,15 +51,36 @@ std::string RowCounts(const TableInfo& table, const TableInfo& old) {
   return fmt::format("it has {} rows, but had {}", table.rows, old.rows);
 }
 
-// The same but for case and punctuation, or one slip of the fingers apart.
-// Names that differ only in digits are a series.
-bool IsNearMiss(std::string first, std::string second) {
-  for (std::string* name : {&first, &second}) {
-    std::erase_if(*name, [](char c) { return !absl::ascii_isalnum(c); });
-    absl::AsciiStrToLower(name);
+// The name without its last part, if that is one character.
+std::string_view Stem(std::string_view name) {
+  const size_t end = name.find_last_of("_.-");
+  return end + 2 == name.size() ? name.substr(0, end) : name;
+}
+
+// In lower case, and with punctuation only where it parts two numbers.
+std::string PlainName(std::string_view name) {
+  std::string plain;
+  bool parted = false;
+  for (const char c : name) {
+    if (!absl::ascii_isalnum(c)) {
+      parted = !plain.empty() && absl::ascii_isdigit(plain.back());
+      continue;
+    }
+    if (std::exchange(parted, false) && absl::ascii_isdigit(c)) plain += '_';
+    plain += absl::ascii_tolower(c);
   }
+  return plain;
+}
+
+// The same but for case and punctuation, or one slip of the fingers apart.
+// Names that differ only in their numbers, or in a last part of one letter, are
+// a series.
+bool IsNearMiss(std::string_view one, std::string_view other) {
+  const std::string first = PlainName(one);
+  const std::string second = PlainName(other);
   if (first == second) return true;
-  if (std::min(first.size(), second.size()) < kShortestMistypedName) {
+  if (std::min(first.size(), second.size()) < kShortestMistypedName ||
+      Stem(one) == Stem(other)) {
     return false;
   }
   const auto [in_first, in_second] = std::ranges::mismatch(first, second);
@@ -67,7 +90,7 @@ bool IsNearMiss(std::string first, std::string second) {
     a.pop_back();
     b.pop_back();
   }
-  if (std::ranges::all_of(a + b, absl::ascii_isdigit)) return false;
+  if (std::ranges::none_of(a + b, absl::ascii_isalpha)) return false;
   return std::max(a.size(), b.size()) == 1 ||
          (a.size() == 2 && b == std::string{a[1], a[0]});
 }
@@ -92,9 +115,9 @@ Scale Checks::OfWhole(const TableInfo& table, const GivenRows& given) {
     Report(table, "empty", "it has no rows", std::nullopt);
   }
   const auto scale = replaces ? found->second.scale : std::nullopt;
-  CheckZeros(table, given, scale, /*most_rows=*/true);
+  CheckZeros(table, given, scale, /*share=*/1);
   if (scale && table.row_shape == found->second.info.row_shape) {
-    CheckNorms(table, given, *scale, /*most_rows=*/true);
+    CheckNorms(table, given, *scale, /*share=*/1);
   }
   const Survey& survey = given.survey;
   return {survey.median_norm, survey.median_norm, survey.largest,
@@ -118,16 +141,23 @@ std::optional<Scale> Checks::OfDelta(const TableInfo& table,
       Report(table, "key-overlap", SharedKeys(shared), deleted);
     }
   }
-  const bool most_rows = 2 * survey.rows >= table.rows;
-  CheckZeros(table, given, old.scale, most_rows);
+  const double share = Ratio(survey.rows, std::max<int64_t>(table.rows, 1));
+  CheckZeros(table, given, old.scale, share);
   if (!old.scale) return std::nullopt;
-  CheckNorms(table, given, *old.scale, most_rows);
+  CheckNorms(table, given, *old.scale, share);
 
+  // A delta moves an estimate as far as its share of the rows.
   Scale scale = *old.scale;
   scale.largest = std::max(scale.largest, survey.largest);
+  scale.zero_share = std::lerp(scale.zero_share, survey.zero_share, share);
   if (const double median = survey.median_norm; median > 0) {
-    scale.least_median = std::min(scale.least_median, median);
-    scale.most_median = std::max(scale.most_median, median);
+    const auto moved = [&](double from) {
+      return from > 0 ? from * std::pow(median / from, share) : median;
+    };
+    const double least = moved(scale.least_median);
+    scale.least_median =
+        scale.least_median > 0 ? std::min(scale.least_median, least) : least;
+    scale.most_median = std::max(scale.most_median, moved(scale.most_median));
   }
   return scale;
 }
@@ -169,15 +199,20 @@ void Checks::CheckFinite(const TableInfo& table, const GivenRows& given) {
 }
 
 void Checks::CheckZeros(const TableInfo& table, const GivenRows& given,
-                        const std::optional<Scale>& old, bool most_rows) {
+                        const std::optional<Scale>& old, double share) {
   const Survey& survey = given.survey;
+  const auto falls_to = [&](double zero_share) {
+    return 1 - zero_share < kLeastNonZeroKept * (1 - old->zero_share);
+  };
   // A delta may well blank a few rows, since a dense table cannot delete them.
-  if (!most_rows && survey.rows < kFewestZeroRowsInDelta) return;
-  const bool fell =
-      !old || 1 - survey.zero_share < kLeastNonZeroKept * (1 - old->zero_share);
-  if (!fell || (survey.zero_share < kNearlyAllZero && !(old && most_rows))) {
-    return;
-  }
+  const bool nearly_all =
+      survey.zero_share >= kNearlyAllZero &&
+      (share >= kMostRows || survey.rows >= kFewestZeroRowsInDelta);
+  const bool fails =
+      old ? falls_to(std::lerp(old->zero_share, survey.zero_share,
+                               nearly_all ? 1 : share))
+          : nearly_all;
+  if (!fails) return;
   Report(table, "zeros",
          fmt::format("about {:.0f}% of {} rows are all zeros",
                      100 * survey.zero_share, survey.rows),
@@ -185,13 +220,13 @@ void Checks::CheckZeros(const TableInfo& table, const GivenRows& given,
 }
 
 void Checks::CheckNorms(const TableInfo& table, const GivenRows& given,
-                        const Scale& old, bool most_rows) {
+                        const Scale& old, double share) {
   const Survey& survey = given.survey;
   const double median = survey.median_norm;
   const double nearest =
       std::min(std::max(median, old.least_median), old.most_median);
   // The few rows of a small delta may be the hottest, or the newest.
-  if (most_rows && median > 0 && nearest > 0 &&
+  if (share >= kMostRows && median > 0 && nearest > 0 &&
       std::max(median / nearest, nearest / median) > kLargestJump) {
     Report(table, "norms",
            fmt::format("the median norm of its rows is {:.3g}, but was {:.3g}",

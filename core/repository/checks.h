@@ -69,10 +69,11 @@ class Checks {
   void Report(const TableInfo& table, std::string_view check,
               std::string_view cause, std::optional<Id> row);
   void CheckFinite(const TableInfo& table, const GivenRows& given);
+  // `share` is that of the table's rows which are given.
   void CheckZeros(const TableInfo& table, const GivenRows& given,
-                  const std::optional<Scale>& old, bool most_rows);
+                  const std::optional<Scale>& old, double share);
   void CheckNorms(const TableInfo& table, const GivenRows& given,
-                  const Scale& old, bool most_rows);
+                  const Scale& old, double share);
   void CheckShape(const TableInfo& table, const Keys& keys,
                   const StoredTable& old);
   void CheckOverlap(const TableInfo& table, const Keys& keys,

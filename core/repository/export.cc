@@ -129,6 +129,9 @@ absl::StatusOr<Tensor> SpellKeys(const Keys& keys, const std::string& path) {
             : "write them as .npy");
   };
   if (!read.ok()) return refuse(Message(read.status()));
+  if (keys.size() == 0 && read->keys.type != keys.type) {
+    return refuse("an empty list does not say that they are strings");
+  }
   for (int64_t i = 0; i < keys.size(); ++i) {
     if (IdAt(read->keys, i) == IdAt(keys, i)) continue;
     return refuse(fmt::format("{} would become {}", ShowId(IdAt(keys, i)),
@@ -140,7 +143,7 @@ absl::StatusOr<Tensor> SpellKeys(const Keys& keys, const std::string& path) {
 }  // namespace
 
 absl::Status Export(const ModelFolder& folder, const StoredTable& table,
-                    const ExportFiles& files) {
+                    const ExportFiles& files, const Progress& progress) {
   const bool npy = files.rows.ends_with(".npy");
   const bool apart = !files.keys.empty();
   ROWCALL_ASSERT(table.info.key_type == KeyType::kDense ? !apart
@@ -157,14 +160,22 @@ absl::Status Export(const ModelFolder& folder, const StoredTable& table,
   if (apart) {
     ASSIGN_OR_RETURN(keys, SpellKeys(source.keys, files.keys));
   }
-  return WriteFileAtomically(files.rows, [&](const ByteSink& sink) {
-    RETURN_IF_ERROR(
-        npy ? ExportNpy(source, sink)
-            : ExportSafetensors(source, apart ? Keys() : source.keys, sink));
-    if (!apart) return absl::OkStatus();
-    return WriteFileAtomically(files.keys,
-                               std::bind_front(CopyList, std::cref(keys)));
-  });
+  const auto write_rows = [&](const ByteSink& file) {
+    const size_t row_bytes = std::max<size_t>(FormatOf(table.info).bytes(), 1);
+    size_t written = 0;
+    const ByteSink sink = [&](std::span<const std::byte> bytes) {
+      written += bytes.size();
+      const auto done = std::min<int64_t>(written / row_bytes, table.info.rows);
+      RETURN_IF_ERROR(progress(table.info.name, done, table.info.rows));
+      return file(bytes);
+    };
+    return npy ? ExportNpy(source, sink)
+               : ExportSafetensors(source, apart ? Keys() : source.keys, sink);
+  };
+  if (!apart) return WriteFileAtomically(files.rows, write_rows);
+  return WriteFilesAtomically(
+      {{{files.rows, write_rows},
+        {files.keys, std::bind_front(CopyList, std::cref(keys))}}});
 }
 
 }  // namespace rowcall

@@ -18,10 +18,10 @@ struct ExportFiles {
   std::string keys;
 };
 
-// Streams the rows, with their deltas applied. Each file appears whole or not
-// at all, and the keys only once all the rows have been written.
+// Streams the rows, with their deltas applied. No file appears until both are
+// whole.
 absl::Status Export(const ModelFolder& folder, const StoredTable& table,
-                    const ExportFiles& files);
+                    const ExportFiles& files, const Progress& progress);
 
 }  // namespace rowcall
 

@@ -16,11 +16,14 @@
 namespace rowcall {
 namespace {
 
-// At most `most` positions, spread evenly over `count`.
+// At most `most` positions, one from each equal stretch of `count`. A fixed
+// stride could fall in with a pattern of the keys.
 std::vector<int64_t> Spread(int64_t count, int64_t most) {
   std::vector<int64_t> positions(std::min(count, most));
   for (int64_t i = 0; i < std::ssize(positions); ++i) {
-    positions[i] = i * count / std::ssize(positions);
+    const int64_t begin = i * count / std::ssize(positions);
+    const int64_t end = (i + 1) * count / std::ssize(positions);
+    positions[i] = begin + static_cast<int64_t>(HashKey(i) % (end - begin));
   }
   return positions;
 }

@@ -33,11 +33,14 @@ void IdSampler::Add(const Plan& plan) {
 
   const MutexLock lock(mutex_);
   for (const QueryPlan& query : plan.queries()) {
+    // Another query may have failed before this one learnt of its missing keys.
+    const bool known =
+        query.settled || query.checked.table->key_type == KeyType::kDense;
     std::vector<SampledId>* list = nullptr;
     for (; next < query.ids.size(); next += stride) {
       const Fate fate = query.fates.empty() ? Fate::kFound : query.fates[next];
       const bool keyed = !query.ids.strings.empty();
-      if (fate == Fate::kPadding ||
+      if (!known || fate == Fate::kPadding ||
           (keyed && query.ids.strings[next].size() > kLongestKey)) {
         continue;
       }

@@ -31,9 +31,9 @@ struct Method {
   std::string_view name;
   MakeResponder* respond;
   Caller caller;          // A stranger's methods need no token.
-  bool is_short = false;  // Its messages hold a name at most.
-  bool is_stream =
-      false;  // Its caller may send nothing for as long as it likes.
+  bool is_short = false;  // Its messages hold a name, or servers' ids.
+  // Its caller may send nothing for as long as it likes.
+  bool is_stream = false;
 };
 
 constexpr auto kMethods = std::to_array<Method>({
@@ -53,7 +53,8 @@ constexpr auto kMethods = std::to_array<Method>({
      .is_short = true},
     {.name = "/rowcall.v1.UsageService/Usage",
      .respond = RespondToUsage,
-     .caller = Caller::kClient},
+     .caller = Caller::kClient,
+     .is_short = true},
     {.name = "/grpc.health.v1.Health/Check",
      .respond = RespondToHealthCheck,
      .caller = Caller::kStranger,

@@ -8,6 +8,7 @@
 #include "core/base/memory_budget.h"
 #include "core/base/spare_cores.h"
 #include "core/table/catalog.h"
+#include "net/transport/dialer.h"
 #include "server/observer.h"
 #include "server/options.h"
 
@@ -25,6 +26,7 @@ class RpcServer {
     Catalog& catalog;
     ClusterRouter& router;
     Authenticator& authenticator;
+    const Dialer& dialer;  // For peers.
     MemoryBudget& memory;
     ServiceObserver& observer;
     SpareCores* cores = nullptr;

@@ -67,8 +67,6 @@ class UsageSum final : public GrpcResponder {
   }
 
   absl::Status AddPeers(codec::ClusterUsage& sum) const {
-    ASSIGN_OR_RETURN(const Dialer dialer,
-                     Dialer::Create(context_.options.PeerCredentials()));
     v1::UsageRequest request;
     request.set_alone(true);
     const std::shared_ptr<const ClusterView> view = context_.router.view();
@@ -82,8 +80,9 @@ class UsageSum final : public GrpcResponder {
       }
       v1::UsageResponse response;
       const absl::Status status =
-          peer.report ? dialer.Call(peer.endpoint, codec::kUsageMethod, request,
-                                    response, absl::Now() + kPeerPatience)
+          peer.report ? context_.dialer.Call(peer.endpoint, codec::kUsageMethod,
+                                             request, response,
+                                             absl::Now() + kPeerPatience)
                       : Unavailable("it is not connected");
       if (status.ok()) {
         sum.Add(response);

@@ -77,18 +77,20 @@ def deltas(lab: Lab, rows: int, rounds: int) -> None:
     show("time of a delta to a table 100 times as large", ratios, "2x", median(ratios) <= 2)
 
 
-def hot(lab: Lab, table: Path, rounds: int, duration: str) -> None:
-    servers = {
-        on: lab.server("--table", f"items={table}", f"--hot-ids={on}") for on in ("true", "false")
-    }
+def hot(table: Path, rounds: int, duration: str) -> None:
     ratios = []
-    for turn in range(rounds):
-        rates = {}
-        for on in sorted(servers, reverse=turn % 2 == 0):
-            flags = "--target", servers[on].address, "--warmup", "200ms", "--duration", duration
-            report = run(BIN / "rowcall-loadtest", *flags, "--json").stdout
-            rates[on] = json.loads(report)["rows_per_second"]
-        ratios.append(rates["true"] / rates["false"])
+    for _ in range(rounds):  # Where its pages lie can make one server faster than another.
+        with Lab() as lab:
+            servers = {
+                on: lab.server("--table", f"items={table}", f"--hot-ids={on}")
+                for on in ("true", "false")
+            }
+            rates = dict.fromkeys(servers, 0.0)
+            for on in ["true", "false", "false", "true"] * min(rounds, 4):
+                flags = "--target", servers[on].address, "--warmup", "150ms", "--duration", duration
+                report = run(BIN / "rowcall-loadtest", *flags, "--json").stdout
+                rates[on] += json.loads(report)["rows_per_second"]
+            ratios.append(rates["true"] / rates["false"])
     show("rate for 1,024 ids, against --hot-ids=false", ratios, "0.98x", median(ratios) >= 0.98)
 
 
@@ -97,7 +99,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="a tiny table")
     parser.add_argument("--release", type=Path, metavar="DIR", help="release 0.1's built sources")
     options = parser.parse_args()
-    rows, rounds, duration = (20_000, 1, "100ms") if options.quick else (4_000_000, 7, "700ms")
+    rows, rounds, duration = (20_000, 1, "100ms") if options.quick else (4_000_000, 7, "300ms")
 
     print("| what is measured | result | target |\n|---|---|---|")
     with Lab() as lab:
@@ -108,7 +110,7 @@ def main() -> None:
         else:
             print("| time of a publish | skipped: it needs --release | |")
         deltas(lab, rows, rounds)
-        hot(lab, table, 3 * rounds, duration)
+        hot(table, 2 * rounds - 1, duration)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import datetime
 import json
 import shlex
 
+import grpc
 import numpy as np
 import pytest
 from harness import BIN, Api, fails, message, query, rowcall, rowcall_json, run, wait_for
@@ -80,6 +81,23 @@ def test_the_true_top_20_of_a_zipf_load(lab):
         share = sum(count for _, count in truth[: len(ROWS) * percent // 100]) / len(ids)
         assert table[f"share_of_hottest_{percent}_percent"] == pytest.approx(share, abs=0.06)
     assert {entry["id"] for entry in report["ids"][0]["hottest"]} == set(found)
+
+
+def test_a_failed_lookup_never_counts_a_missing_key_as_found(lab):
+    tables = [flag for name in "ab" for flag in lab.table(name, ROWS[:2], np.array([1, 2]))]
+    server = lab.server(*tables)
+    with fails("NOT_FOUND"):
+        server.api.request(query("a", [1, 500]), query("b", [1, 500]))
+    wait_for(lambda: hot(server.address)["tables"][0]["asked"])
+    assert [(t["asked"], t["missed"]) for t in hot(server.address)["tables"]] == [(2, 1), (0, 0)]
+
+
+def test_a_long_request_is_refused_unparsed(lab):
+    usage = lab.server(*lab.table("t", ROWS)).api.channel.unary_unary(
+        "/rowcall.v1.UsageService/Usage"
+    )
+    with fails("RESOURCE_EXHAUSTED"):
+        usage(b"\x10\x01" * 2**20, 60, compression=grpc.Compression.Gzip)
 
 
 def test_a_flag_turns_it_off(lab):

@@ -87,19 +87,19 @@ BAD_TABLES = {
     "half the keys": (
         Keyed(IDS, ROWS),
         Keyed(IDS[:1000], ROWS[:1000]),
-        ["rows-lost: it has 1000 rows, but had 2000; look at key 107000"],
+        ["rows-lost: it has 1000 rows, but had 2000; look at key 1(07|08|09|1.)..."],
     ),
     "empty": (ROWS, ROWS[:0], ["empty: it has 0 rows, but had 2000; look at row 0"]),
     "narrower": (ROWS, ROWS[:, :6], [r"width: .* shape \[6\], but had \[8\]; look at row 0"]),
     "keys left out": (
         Keyed(IDS, ROWS),
         ROWS,
-        ["key-type: it is read by row number, but was read by integer key; look at key 100000"],
+        ["key-type: it is read by row number, but was read by integer key; look at key 100..."],
     ),
     "other keys": (
         Keyed(WORDS, ROWS),
         Keyed([word.upper() for word in WORDS], ROWS),
-        ["key-overlap: about 0% of its keys are those that it had; look at key .WORD0."],
+        ["key-overlap: about 0% of its keys are those that it had; look at key .WORD\\d."],
     ),
     "zeros": (
         ROWS,
@@ -154,6 +154,11 @@ BAD_DELTAS = {
     ),
     "blown up": ({"t": Keyed(IDS[:1], ROWS[:1] * 100)}, None, ["norms: its largest .* key 100000"]),
     "zeros": ({"t": Keyed(IDS[:50], ROWS[:50] * 0)}, None, ["zeros: about 100% of 50 .* 100000"]),
+    "mostly zeros": (
+        {"t": Keyed(IDS[:980], changed(ROWS[:980], np.s_[:860], 0))},
+        None,
+        ["zeros: about 88% of 980 .* 100000"],
+    ),
     "half deleted": ({}, {"t": IDS[1000:]}, ["rows-lost: it has 1000 rows, .* key 107000"]),
     "all deleted": ({}, {"t": IDS}, ["empty: it has 0 rows, but had 2000; look at key 100000"]),
     "all keys replaced": (
@@ -187,9 +192,25 @@ def test_ordinary_changes_pass(publisher):
         ({}, {"delta": True, "delete": {"t": IDS}}),
         ({"t2": ROWS, "cat_1": ROWS.astype(np.int8) + 1}, {}),
         ({"cat_2": ROWS[:, 0], "cat_10": ROWS.reshape(-1, 2, 4)}, {}),
+        ({"cat_1_0": ROWS, "tower_a": ROWS, "odd": Keyed(np.arange(2000) * 2 + 1, ROWS)}, {}),
+        ({"tower_b": ROWS, "odd": Keyed(np.arange(4096), np.tile(ROWS, (3, 1))[:4096])}, {}),
     ]
     for tables, options in steps:
         assert publisher.publish(tables, check=True, **options) == ([], False)
+
+
+def test_a_delta_moves_the_estimates_by_its_share_of_the_rows(publisher):
+    def publish(rows, ids=None):
+        if ids is None:
+            return publisher.publish({"t": rows}, check=True)[0]
+        return publisher.publish({"t": Keyed(np.array(ids), rows)}, delta=True, check=True)[0]
+
+    sparse = changed(ROWS, np.s_[600:], 0)
+    assert not publish(sparse)
+    assert not publish(ROWS[:1] / 1000, [0])
+    assert_findings(publish(sparse / 1000), ["norms: the median.*"])
+    assert not publish(ROWS[600:], range(600, 2000))
+    assert_findings(publish(sparse), ["zeros: about 70%.*"])
 
 
 @pytest.mark.parametrize("name", ["item", "Items", "itmes", "items_", "itens"])

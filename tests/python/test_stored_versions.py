@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 import rowcall
+from harness import BIN, rowcall_json, run
 from harness import rowcall as command
-from harness import rowcall_json
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fails the check")
 
@@ -145,16 +145,32 @@ def test_export_says_what_a_file_would_lose(tmp_path):
     rows = np.ones((2, 2), np.float32)
     rowcall.publish(repository, {"t": rowcall.Keyed(["7", "8"], rows), "dense": rows})
     rowcall.publish(repository, {"packed": rows}, dtype="q8")
+    rowcall.publish(repository, {"none": rowcall.Keyed(np.array([], str), rows[:0])})
     for arguments, cause in (
         (["t", out / "t.npy"], "has keys, which a .npy file of its rows would lose"),
         (["t", out / "t.npy", "--keys", out / "k.txt"], '"7" would become 7'),
         (["dense", out / "t.npy", "--keys", out / "k.txt"], "is dense"),
         (["packed", out / "t.npy"], "cannot say that its rows are q8"),
+        (["none", out / "t.npy", "--keys", out / "k.txt"], "does not say that they are strings"),
         (["u", out / "t.npy"], 'no table "u"'),
-        (["dense", out / "t.npy", "--version", 3], "`rowcall versions`"),
+        (["dense", out / "t.npy", "--version", 4], "`rowcall versions`"),
     ):
         assert cause in command("export", repository, *arguments, status=1).stderr
     assert not list(out.iterdir())
+
+
+def test_an_export_that_fails_or_is_interrupted_changes_no_file(lab):
+    repository, out = lab.directory / "repository", lab.directory / "out"
+    rowcall.publish(repository, {"t": rowcall.Keyed(range(9), np.ones((9, 2**18), np.float32))})
+    (out / "folder.npy").mkdir(parents=True)
+    (keys := out / "k.txt").write_text("old")
+    command("export", repository, "t", out / "folder.npy", "--keys", keys, status=1)
+
+    interrupt = "strace", "-o", lab.directory / "trace", "-e", "inject=write:signal=INT:when=1"
+    export = BIN / "rowcall", "export", repository, "t", out / "t.npy", "--keys", keys
+    assert "interrupted" in run(*interrupt, *export, status=1).stderr
+    assert sorted(path.name for path in out.iterdir()) == ["folder.npy", "k.txt"]
+    assert keys.read_text() == "old"
 
 
 def test_a_damaged_version_is_not_read(tmp_path):
@@ -185,6 +201,16 @@ def test_choosing_a_model_and_a_version(tmp_path):
         rowcall.read_tables(tmp_path, model="a", version=2)
     with pytest.raises(rowcall.InvalidArgumentError, match="are for a repository"):
         rowcall.read_tables(tmp_path / "a", version=1)
+    for inner in "a", "a/1":
+        with pytest.raises(rowcall.InvalidArgumentError, match="is inside the repository"):
+            rowcall.read_tables(tmp_path / inner)
+
+    command("drop", tmp_path, "--model", "b")
+    with pytest.raises(rowcall.NotFoundError, match="was dropped; version="):
+        rowcall.read_tables(tmp_path, model="b")
+    rowcall.publish(tmp_path, rowcall.read_tables(tmp_path, model="b", version=1))
+    rowcall.publish(tmp_path, {"copy": tmp_path}, model="c")
+    assert (rowcall.read_tables(tmp_path, model="c")["copy"] == 2).all()
 
 
 def test_a_version_that_is_being_read_is_not_pruned(tmp_path):

@@ -16,8 +16,9 @@ TestServer::TestServer(int shard, int shards, ServerOptions options)
       router_(Must(ClusterRouter::Start({}, {.local = &catalog_}))) {
   Serve(1);
   options_.listen = "127.0.0.1:0";
-  rpc_server_ = Must(RpcServer::Start(
-      {options_, catalog_, *router_, *authenticator_, memory_, *this}));
+  rpc_server_ =
+      Must(RpcServer::Start({options_, catalog_, *router_, *authenticator_,
+                             dialer_, memory_, *this}));
   address_ = "127.0.0.1:" + std::to_string(rpc_server_->port());
 }
 

@@ -51,6 +51,7 @@ class TestServer final : private ServiceObserver {
   std::string address_;
   MemoryBudget memory_;
   std::unique_ptr<Authenticator> authenticator_;
+  Dialer dialer_;
   std::unique_ptr<ClusterRouter> router_;
   std::unique_ptr<RpcServer> rpc_server_;
 };

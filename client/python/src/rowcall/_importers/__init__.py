@@ -45,12 +45,12 @@ def read_tables(
     if parts_strategy not in (None, "mod", "div"):
         raise InvalidArgumentError(f"parts_strategy {parts_strategy!r} is not mod or div")
     torch = sys.modules.get("torch")
-    if isinstance(source, str | os.PathLike) and repository.is_repository(Path(source)):
+    if (model, version) != (None, None):
+        if not isinstance(source, str | os.PathLike) or not repository.is_repository(Path(source)):
+            raise InvalidArgumentError(
+                "model and version are for a repository, which is a folder with a repository.json"
+            )
         catalog = repository.from_folder(Path(source), model or "default", version)
-    elif (model, version) != (None, None):
-        raise InvalidArgumentError(
-            "model and version are for a repository, which is a folder with a repository.json"
-        )
     elif isinstance(source, str | os.PathLike):
         catalog = _open(source, parts_strategy, key_column)
     elif tabular.is_frame(source):
@@ -95,6 +95,9 @@ def _open(
     path = tabular.local_path(source)
     if path is None:
         return tabular.from_path(source, key_column)
+    if repository.is_repository(path):
+        return repository.from_folder(path, "default", None)
+    repository.refuse_inner_folder(path)
     if folder := distributed.find_folder(path):
         return distributed.from_folder(folder)
     if prefix := checkpoint.find_prefix(path):

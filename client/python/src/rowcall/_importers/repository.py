@@ -3,6 +3,7 @@
 import functools
 from pathlib import Path
 
+from .._errors import InvalidArgumentError
 from .._publisher.folder import ModelFolder
 from .._publisher.part_file import Json
 from .._publisher.stored_table import StoredTable
@@ -13,6 +14,16 @@ from .catalog import Catalog, Entry, Found
 
 def is_repository(path: Path) -> bool:
     return (path / "repository.json").is_file()
+
+
+def refuse_inner_folder(path: Path) -> None:
+    """That of a model or a version, whose manifests would be taken for JSON Lines."""
+    if any(path.glob("manifest.json")) or any(path.glob("[0-9]*/manifest.json")):
+        for outer in filter(is_repository, path.absolute().parents[:2]):
+            raise InvalidArgumentError(
+                f"{path} is inside the repository {outer}; give read_tables() that folder, with "
+                "model= and version="
+            )
 
 
 def from_folder(repository: Path, model: str, version: int | None) -> Catalog:

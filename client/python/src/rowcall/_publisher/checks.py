@@ -38,6 +38,7 @@ _LEAST_KEYS_SHARED = 0.5
 _NEARLY_ALL_ZERO = 0.9
 _LEAST_NON_ZERO_KEPT = 2 / 3
 _FEWEST_ZERO_ROWS_IN_DELTA = 5
+_MOST_ROWS = 0.5
 _LARGEST_JUMP = 5
 _SHORTEST_MISTYPED_NAME = 4
 
@@ -57,6 +58,15 @@ class Scale(NamedTuple):
         if table is None or "scale" not in table:
             return None
         return cls(*(float(table["scale"].get(field, 0)) for field in cls._fields))
+
+    def after_delta(self, survey: Survey, share: float) -> "Scale":
+        """A delta moves an estimate as far as its share of the rows."""
+        least, most = self.least_median, self.most_median
+        if median := survey.median()[0]:
+            least = min(least, least * (median / least) ** share) if least else median
+            most = max(most, most * (median / most) ** share) if most else median
+        zero_share = self.zero_share + share * (survey.zeros()[0] - self.zero_share)
+        return Scale(least, most, max(self.largest, survey.largest), zero_share)
 
 
 class Checks:
@@ -87,9 +97,9 @@ class Checks:
         elif not len(table.rows):
             self._report(entry, "empty", "it has no rows", None)
         scale = Scale.of(old)
-        self._check_zeros(entry, table.keys, survey, scale, most_rows=True)
+        self._check_zeros(entry, table.keys, survey, scale, share=1)
         if scale and old and TableType.of(old).row_shape == table.rows.shape[1:]:
-            self._check_norms(entry, table.keys, survey, scale, most_rows=True)
+            self._check_norms(entry, table.keys, survey, scale, share=1)
         median, _ = survey.median()
         return Scale(median, median, survey.largest, survey.zeros()[0])
 
@@ -102,19 +112,14 @@ class Checks:
             had = old["layer"]["rows"]
             if check := _loss_of_rows(rows, had):
                 self._report(old, check, f"it has {rows} rows, but had {had}", deleted[0])
-            if rows and (share := (had - len(deleted)) / min(rows, had)) < _LEAST_KEYS_SHARED:
-                self._report(old, "key-overlap", _shared_keys(share), deleted[0])
-        scale, most_rows = Scale.of(old), 2 * survey.rows >= rows
-        self._check_zeros(old, keys, survey, scale, most_rows)
+            if rows and (kept := (had - len(deleted)) / min(rows, had)) < _LEAST_KEYS_SHARED:
+                self._report(old, "key-overlap", _shared_keys(kept), deleted[0])
+        scale, share = Scale.of(old), survey.rows / max(rows, 1)
+        self._check_zeros(old, keys, survey, scale, share)
         if scale is None:
             return None
-        self._check_norms(old, keys, survey, scale, most_rows)
-        median = survey.median()[0] or scale.least_median
-        return scale._replace(
-            least_median=min(scale.least_median, median),
-            most_median=max(scale.most_median, median),
-            largest=max(scale.largest, survey.largest),
-        )
+        self._check_norms(old, keys, survey, scale, share)
+        return scale.after_delta(survey, share)
 
     def of_new_name(self, name: str, carried_over: Iterable[str]) -> None:
         for other in carried_over:
@@ -154,24 +159,28 @@ class Checks:
             self._report(table, "not-finite", cause, _id_at(keys, survey.not_finite_row))
 
     def _check_zeros(
-        self, table: Json, keys: Array | None, survey: Survey, old: Scale | None, most_rows: bool
+        self, table: Json, keys: Array | None, survey: Survey, old: Scale | None, share: float
     ) -> None:
+        """`share` is that of the table's rows which are given."""
+        zeros, row = survey.zeros()
         # A delta may well blank a few rows, since a dense table cannot delete them.
-        if not most_rows and survey.rows < _FEWEST_ZERO_ROWS_IN_DELTA:
-            return
-        share, row = survey.zeros()
-        fell = old is None or 1 - share < _LEAST_NON_ZERO_KEPT * (1 - old.zero_share)
-        if fell and (share >= _NEARLY_ALL_ZERO or (old and most_rows)):
-            cause = f"about {share:.0%} of {survey.rows} rows are all zeros"
+        enough = share >= _MOST_ROWS or survey.rows >= _FEWEST_ZERO_ROWS_IN_DELTA
+        fails = nearly_all = zeros >= _NEARLY_ALL_ZERO and enough
+        if old:
+            after = old.zero_share + (1 if nearly_all else share) * (zeros - old.zero_share)
+            fails = 1 - after < _LEAST_NON_ZERO_KEPT * (1 - old.zero_share)
+        if fails:
+            cause = f"about {zeros:.0%} of {survey.rows} rows are all zeros"
             self._report(table, "zeros", cause, _id_at(keys, row))
 
     def _check_norms(
-        self, table: Json, keys: Array | None, survey: Survey, old: Scale, most_rows: bool
+        self, table: Json, keys: Array | None, survey: Survey, old: Scale, share: float
     ) -> None:
         median, row = survey.median()
         near = min(max(median, old.least_median), old.most_median)
         # The few rows of a small delta may be the hottest, or the newest.
-        if most_rows and median and near and max(median / near, near / median) > _LARGEST_JUMP:
+        jump = max(median / near, near / median) if median and near else 1
+        if share >= _MOST_ROWS and jump > _LARGEST_JUMP:
             cause = f"the median norm of its rows is {median:.3g}, but was {near:.3g}"
             self._report(table, "norms", cause, _id_at(keys, row))
         elif 0 < _LARGEST_JUMP * old.largest < survey.largest:
@@ -231,14 +240,17 @@ def _shared_keys(share: float) -> str:
 def _is_near_miss(*names: str) -> bool:
     """The same but for case and punctuation, or one slip of the fingers apart.
 
-    Names that differ only in digits are a series.
+    Names that differ only in their numbers, or in a last part of one letter, are a series.
     """
-    plain = [re.sub("[^a-z0-9]", "", name.lower()) for name in names]
+    parted = [re.sub(r"(?<=\d)[_.-]+(?=\d)", " ", name.lower()) for name in names]
+    plain = [re.sub("[_.-]", "", name) for name in parted]
     if plain[0] == plain[1]:
         return True
-    if min(map(len, plain)) < _SHORTEST_MISTYPED_NAME:
+    stems = {re.sub("[_.-].$", "", name) for name in names}
+    if min(map(len, plain)) < _SHORTEST_MISTYPED_NAME or len(stems) == 1:
         return False
     for _ in range(2):  # Takes off what they start with, and then what they end with.
         plain = [name[len(os.path.commonprefix(plain)) :][::-1] for name in plain]  # noqa: RUF071
     a, b = plain
-    return not (a + b).isdigit() and (max(len(a), len(b)) == 1 or (len(a) == 2 and a == b[::-1]))
+    is_slip = max(len(a), len(b)) == 1 or (len(a) == 2 and a == b[::-1])
+    return is_slip and any(map(str.isalpha, a + b))

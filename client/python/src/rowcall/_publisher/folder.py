@@ -117,14 +117,12 @@ class ModelFolder:
         """The manifest of that version or the newest, which `prune` keeps while this lives."""
         import fcntl  # Windows lacks it, and can still use the client.
 
-        versions = list(self.versions())
-        if not versions:
-            models = [p.name for p in self._repository.iterdir() if p.is_dir() and p != self.path]
-            raise NotFoundError(
-                f"{self.path} has no version; model= can be one of {sorted(models)}"
-            )
-        version = versions[0] if version is None else version
-        if version not in versions:
+        if version is None and (version := next(self.versions(), None)) is None:
+            if self._numbers():
+                raise NotFoundError(f"{self.path} was dropped; version= can name an earlier one")
+            models = sorted(p.name for p in self._repository.iterdir() if p.is_dir())
+            raise NotFoundError(f"{self.path} has no version; model= can be one of {models}")
+        if not (self.path / str(version) / "manifest.json").exists():
             raise NotFoundError(
                 f"{self.path} has no version {version!r}; `rowcall versions` lists those it has"
             )

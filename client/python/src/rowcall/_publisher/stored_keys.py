@@ -73,5 +73,9 @@ def read_keys(folder: ModelFolder, part: Json, positions: Array) -> Array:
 
 
 def _spread(count: int, most: int) -> Array:
+    """One position from each equal stretch. A fixed stride could fall in with a pattern of keys."""
     taken = min(count, most)
-    return np.arange(taken) * count // max(taken, 1)
+    edges = np.arange(taken + 1) * count // max(taken, 1)
+    within = hash_keys(np.arange(taken)) % np.diff(edges).astype(np.uint64)
+    positions: Array = edges[:-1] + within.astype(np.int64)
+    return positions
