@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -75,17 +74,9 @@ Value Size(int64_t* bytes, int64_t min) {
 }
 
 Value Duration(absl::Duration* target) {
-  return {[=](std::string_view text) {
-            // A bare number counts seconds.
-            const bool bare = !text.empty() && absl::ascii_isdigit(text.back());
-            if (absl::ParseDuration(std::string(text) + (bare ? "s" : ""),
-                                    target) &&
-                *target >= absl::ZeroDuration() &&
-                *target != absl::InfiniteDuration()) {
-              return absl::OkStatus();
-            }
-            return InvalidArgument(
-                "{} is not a duration such as 250ms, 10s or 5m", Quote(text));
+  return {[=](std::string_view text) -> absl::Status {
+            ASSIGN_OR_RETURN(*target, ParseDuration(text));
+            return absl::OkStatus();
           },
           absl::FormatDuration(*target)};
 }

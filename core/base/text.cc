@@ -143,6 +143,18 @@ absl::StatusOr<int64_t> ParseBytes(std::string_view text) {
   return static_cast<int64_t>(number);
 }
 
+absl::StatusOr<absl::Duration> ParseDuration(std::string_view text) {
+  const bool bare = !text.empty() && absl::ascii_isdigit(text.back());
+  absl::Duration duration;
+  if (absl::ParseDuration(std::string(text) + (bare ? "s" : ""), &duration) &&
+      duration >= absl::ZeroDuration() &&
+      duration != absl::InfiniteDuration()) {
+    return duration;
+  }
+  return InvalidArgument("{} is not a duration such as 250ms, 10s or 5m",
+                         Quote(text));
+}
+
 std::optional<int64_t> ParseIntegerKey(std::string_view text) {
   if (text.starts_with('-')) return ParseAs<int64_t>(text);
   return ParseAs<uint64_t>(text);

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "fmt/core.h"
 
 namespace rowcall {
@@ -54,6 +55,9 @@ std::string FormatBytes(int64_t bytes);
 
 // "0", "4096", "64KiB", "1.5GB", "2G". A bare K, M, G or T is binary.
 absl::StatusOr<int64_t> ParseBytes(std::string_view text);
+
+// "250ms", "10s", "5m", or a bare number of seconds.
+absl::StatusOr<absl::Duration> ParseDuration(std::string_view text);
 
 // The number that all of `text` spells, if it spells one that fits a T.
 template <typename T>

@@ -23,17 +23,23 @@ absl::StatusOr<std::vector<std::string>> ModelsWithVersions(
     if (!list.versions.empty()) models.push_back(model);
   }
   if (!models.empty()) return models;
-  return NotFound("{} has no models; add one with `rowcall publish`",
-                  Quote(repository));
+  return NoModels(repository);
 }
 
 }  // namespace
 
+absl::Status NoModels(const std::string& repository) {
+  return NotFound("{} has no models; add one with `rowcall publish`",
+                  Quote(repository));
+}
+
+int LoadThreads() {
+  constexpr unsigned kMost = 8;
+  return static_cast<int>(std::min(std::thread::hardware_concurrency(), kMost));
+}
+
 absl::StatusOr<std::vector<std::shared_ptr<const Snapshot>>> LoadModels(
     const std::string& repository, const std::string& model, uint64_t version) {
-  constexpr unsigned kMostThreads = 8;
-  const auto threads = static_cast<int>(
-      std::min(std::thread::hardware_concurrency(), kMostThreads));
   RETURN_IF_ERROR(ReadRepositoryId(repository).status());
   std::vector<std::string> models = {model};
   if (model.empty()) {
@@ -50,7 +56,7 @@ absl::StatusOr<std::vector<std::shared_ptr<const Snapshot>>> LoadModels(
     ASSIGN_OR_RETURN(
         const auto plan,
         LoadPlan::Create(path, stored.manifest.version, Placement()));
-    ASSIGN_OR_RETURN(LoadedVersion loaded, plan->Load(threads));
+    ASSIGN_OR_RETURN(LoadedVersion loaded, plan->Load(LoadThreads()));
     snapshots.push_back(std::move(loaded.snapshot));
   }
   return snapshots;

@@ -17,6 +17,12 @@ absl::StatusOr<std::vector<std::shared_ptr<const Snapshot>>> LoadModels(
     const std::string& repository, const std::string& model = "",
     uint64_t version = 0);
 
+// The error for a repository in which no model has a version.
+absl::Status NoModels(const std::string& repository);
+
+// How many threads an Engine loads with.
+int LoadThreads();
+
 }  // namespace rowcall
 
 #endif  // ROWCALL_CORE_ENGINE_LOAD_MODELS_H_

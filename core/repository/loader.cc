@@ -63,13 +63,20 @@ class LayerLoader {
 
   // `parent` is null for a base.
   absl::StatusOr<std::shared_ptr<const TableShard>> Load(
-      std::shared_ptr<const TableShard> parent, int threads,
+      std::shared_ptr<const TableShard> parent, bool map, int threads,
       const std::stop_token& stop) const {
+    std::unique_ptr<const BorrowedRows> borrowed;
+    if (map && !layer_.parent && FormatOf(table_).bytes() > 0) {
+      ASSIGN_OR_RETURN(borrowed, MapRows());
+      // Keys must be added in the order of their rows.
+      if (table_.key_type != KeyType::kDense) threads = 1;
+    }
     ASSIGN_OR_RETURN(
         const std::unique_ptr<ShardBuilder> builder,
         layer_.parent
             ? ShardBuilder::ForDelta(std::move(parent), table_, delta_size())
-            : ShardBuilder::ForTable(table_, placement_, key_bytes()));
+            : ShardBuilder::ForTable(table_, placement_, key_bytes(),
+                                     std::move(borrowed)));
 
     const std::vector<Task> tasks = SplitIntoTasks();
     std::atomic<size_t> next = 0;
@@ -100,6 +107,20 @@ class LayerLoader {
     int64_t first;
     int64_t last;
   };
+
+  absl::StatusOr<std::unique_ptr<const BorrowedRows>> MapRows() const {
+    std::vector<Tensor> rows;
+    for (const Part* part : parts_) {
+      ASSIGN_OR_RETURN(rows.emplace_back(), folder_.Map(*part, *part->values));
+    }
+    std::optional<Partition> partition;
+    if (layer_.strategy) {
+      partition.emplace(*layer_.strategy, static_cast<int>(parts_.size()),
+                        table_.base_rows);
+    }
+    return std::make_unique<const BorrowedRows>(
+        std::move(rows), FormatOf(table_).bytes(), partition);
+  }
 
   bool Needs(int part) const {
     if (holds_all_ || layer_.parent) return true;
@@ -182,7 +203,7 @@ class LayerLoader {
   bool holds_all_;
 };
 
-// The versions of one table that are in memory, by content id.
+// The versions of one table that are in memory, by their ids.
 using HeldShards = std::map<std::string, std::shared_ptr<const TableShard>>;
 
 HeldShards FindHeld(const TableInfo& table,
@@ -210,8 +231,8 @@ struct TablePlan {
 // can be reserved before any row is read.
 class VersionLoadPlan final : public LoadPlan {
  public:
-  VersionLoadPlan(ModelFolder folder, const Placement& placement)
-      : folder_(std::move(folder)), placement_(placement) {}
+  VersionLoadPlan(ModelFolder folder, const Placement& placement, bool map)
+      : folder_(std::move(folder)), placement_(placement), map_(map) {}
 
   absl::Status Prepare(uint64_t version, std::span<const LoadedVersion> held) {
     ASSIGN_OR_RETURN(const Manifest manifest,
@@ -238,12 +259,18 @@ class VersionLoadPlan final : public LoadPlan {
         return InTable(shard.status(), plan.table.info.name);
       }
       snapshot->tables.push_back(*std::move(shard));
-      loaded.table_ids.push_back(plan.table.layer.content_id);
+      loaded.table_ids.push_back(IdOf(plan.table.layer));
     }
     return loaded;
   }
 
  private:
+  std::string IdOf(const LayerLink& link) const {
+    if (!map_) return link.content_id;
+    return fmt::format("{}/{}/{}", link.file.version, link.file.name,
+                       link.checksum);
+  }
+
   LayerLoader LoaderOf(const TableInfo& table, const LinkedLayer& layer) const {
     return {folder_, table, layer, placement_};
   }
@@ -261,7 +288,7 @@ class VersionLoadPlan final : public LoadPlan {
                                     const HeldShards& held) const {
     TablePlan plan = {.table = table};
     const auto is_held = [&](const LayerLink& link) {
-      const auto found = held.find(link.content_id);
+      const auto found = held.find(IdOf(link));
       if (found != held.end()) plan.start = found->second;
       return plan.start != nullptr;
     };
@@ -295,7 +322,7 @@ class VersionLoadPlan final : public LoadPlan {
   absl::StatusOr<TablePlan> PlanTable(const StoredTable& table,
                                       const HeldShards& held) const {
     ASSIGN_OR_RETURN(TablePlan plan, Descend(table, table.layer, held));
-    if (!plan.start && !held.empty()) BypassCompaction(held, plan);
+    if (!plan.start && !held.empty() && !map_) BypassCompaction(held, plan);
     RETURN_IF_ERROR(CheckFiles(table.info, plan.chain));
     return plan;
   }
@@ -327,7 +354,7 @@ class VersionLoadPlan final : public LoadPlan {
     std::shared_ptr<const TableShard> shard = std::move(plan.start);
     for (const LinkedLayer& layer : std::views::reverse(plan.chain)) {
       ASSIGN_OR_RETURN(shard, LoaderOf(plan.table.info, layer)
-                                  .Load(std::move(shard), threads, stop));
+                                  .Load(std::move(shard), map_, threads, stop));
       ASSIGN_OR_RETURN(shard, shard->Settle());
     }
     return shard;
@@ -335,21 +362,35 @@ class VersionLoadPlan final : public LoadPlan {
 
   ModelFolder folder_;
   Placement placement_;
+  bool map_;
   std::shared_ptr<File> pin_ = std::make_shared<File>();
   std::shared_ptr<const ModelInfo> model_;
   std::vector<TablePlan> tables_;
   int64_t extra_bytes_ = 0;
 };
 
+absl::StatusOr<std::unique_ptr<LoadPlan>> PlanLoad(
+    const ModelPath& path, uint64_t version, const Placement& placement,
+    std::span<const LoadedVersion> held, bool map) {
+  ASSIGN_OR_RETURN(ModelFolder folder, ModelFolder::At(path));
+  auto plan =
+      std::make_unique<VersionLoadPlan>(std::move(folder), placement, map);
+  RETURN_IF_ERROR(plan->Prepare(version, held));
+  return plan;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<LoadPlan>> LoadPlan::Create(
     const ModelPath& path, uint64_t version, const Placement& placement,
     std::span<const LoadedVersion> held) {
-  ASSIGN_OR_RETURN(ModelFolder folder, ModelFolder::At(path));
-  auto plan = std::make_unique<VersionLoadPlan>(std::move(folder), placement);
-  RETURN_IF_ERROR(plan->Prepare(version, held));
-  return plan;
+  return PlanLoad(path, version, placement, held, /*map=*/false);
+}
+
+absl::StatusOr<std::unique_ptr<LoadPlan>> LoadPlan::CreateMapped(
+    const ModelPath& path, uint64_t version,
+    std::span<const LoadedVersion> held) {
+  return PlanLoad(path, version, Placement(), held, /*map=*/true);
 }
 
 }  // namespace rowcall

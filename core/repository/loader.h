@@ -20,8 +20,8 @@ namespace rowcall {
 struct LoadedVersion {
   // May be replaced with an equal one, such as its settled form.
   std::shared_ptr<const Snapshot> snapshot;
-  // The content id of each of `snapshot->tables`. Equal ids mean equal rows,
-  // even across a compaction.
+  // An id for each of `snapshot->tables`. Equal ids mean equal rows and, if the
+  // rows are mapped, the same files.
   std::vector<std::string> table_ids;
   // While a copy of this lives, `prune` on the same file system keeps the
   // version. Letting go of the last one closes a file in the repository.
@@ -44,12 +44,18 @@ class LoadPlan {
       const ModelPath& path, uint64_t version, const Placement& placement,
       std::span<const LoadedVersion> held = {});
 
+  // The same for a whole model whose bases are mapped, not copied. Its deltas
+  // are never absorbed, so a compaction is loaded anew to be rid of them.
+  static absl::StatusOr<std::unique_ptr<LoadPlan>> CreateMapped(
+      const ModelPath& path, uint64_t version,
+      std::span<const LoadedVersion> held);
+
   virtual ~LoadPlan() = default;
 
   // An estimate of the memory that Load() adds to what is held.
   virtual int64_t extra_bytes() const = 0;
 
-  // Call once. Verifies every block that it reads, and maps no file. Uses the
+  // Call once. Verifies every block that holds a row or a key. Uses the
   // calling thread and up to `threads - 1` more. Fails with CANCELLED soon
   // after a stop is requested.
   virtual absl::StatusOr<LoadedVersion> Load(

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include "core/base/assert.h"
 #include "core/base/status.h"
@@ -36,8 +37,9 @@ BaseRows<Key>::BaseRows(const TableInfo& table, const Placement& placement)
 template <typename Key>
 absl::StatusOr<std::unique_ptr<BaseRows<Key>>> BaseRows<Key>::Create(
     const TableInfo& table, const Placement& placement, int64_t keys,
-    int64_t text_bytes) {
+    int64_t text_bytes, std::unique_ptr<const BorrowedRows> borrowed) {
   std::unique_ptr<BaseRows> base(new BaseRows(table, placement));
+  if (borrowed) base->store_.Borrow(std::move(borrowed));
   if (table.key_type == KeyType::kDense) {
     RETURN_IF_ERROR(base->GrowDense(table.rows));
   } else {
@@ -99,7 +101,7 @@ absl::Status BaseRows<Key>::Place(std::span<const Key> keys, std::byte** rows) {
 
 template <typename Key>
 absl::Status BaseRows<Key>::Absorb(const Patch<Key>& patch) {
-  ROWCALL_ASSERT(patch.store.row_bytes() == store_.row_bytes());
+  ROWCALL_ASSERT(writable() && patch.store.row_bytes() == store_.row_bytes());
   const auto write = [&](uint64_t slot, size_t change) {
     std::memcpy(store_.At(slot), patch.rows[change], store_.row_bytes());
   };

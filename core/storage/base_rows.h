@@ -43,10 +43,11 @@ class BaseRows {
 
   // `placement` is what PlacementOf() returns. A dense table gets all its rows,
   // as zeros. A keyed table gets room for `keys` keys with `text_bytes` of
-  // text.
+  // text. With `borrowed`, the rows are those, and keys must come in their
+  // order.
   static absl::StatusOr<std::unique_ptr<BaseRows>> Create(
       const TableInfo& table, const Placement& placement, int64_t keys,
-      int64_t text_bytes);
+      int64_t text_bytes, std::unique_ptr<const BorrowedRows> borrowed);
 
   // Sets `rows[i]` to the address where the caller must write the row of
   // `keys[i]`. The keys must belong to this shard. A keyed table adds them, and
@@ -55,6 +56,9 @@ class BaseRows {
 
   // Writes a patch's changes in place. After a failure it may be repeated.
   absl::Status Absorb(const Patch<Key>& patch);
+
+  // Rows that are borrowed cannot be written.
+  bool writable() const { return store_.borrowed() == nullptr; }
 
   View view() const { return {&store_, index_, dense_}; }
   // The memory of all rows, including the slots of deleted ones.

@@ -6,9 +6,11 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "absl/status/status.h"
+#include "core/storage/borrowed_rows.h"
 #include "core/tensor/pages.h"
 
 namespace rowcall {
@@ -21,13 +23,18 @@ class RowStore {
  public:
   explicit RowStore(size_t row_bytes) : row_bytes_(row_bytes) {}
 
+  // Stands for rows that are elsewhere. They are neither written nor added to.
+  void Borrow(std::unique_ptr<const BorrowedRows> rows);
+  const BorrowedRows* borrowed() const { return borrowed_.get(); }
+
   // Makes the slots below `slots` exist.
   absl::Status Reserve(uint64_t slots);
 
   std::byte* At(uint64_t slot) const {
     if (slot < first_slots_) [[likely]] {
-      return first_.data() + slot * row_bytes_;
+      return first_row_ + slot * row_bytes_;
     }
+    if (borrowed_) return const_cast<std::byte*>(borrowed_->At(slot));
     const uint64_t place = slot - first_slots_ + (uint64_t{1} << kMinBits);
     const auto bits = static_cast<size_t>(std::bit_width(place)) - 1;
     return extensions_[bits - kMinBits].data() +
@@ -39,7 +46,7 @@ class RowStore {
   void AtEach(std::span<const std::byte*> out, uint64_t absent,
               SlotOf slot_of) const {
     // Members would be read again after each write.
-    const std::byte* const first = first_.data();
+    const std::byte* const first = first_row_;
     const uint64_t first_slots = std::min(first_slots_, absent);
     const size_t row_bytes = row_bytes_;
     for (size_t i = 0; i < out.size(); ++i) {
@@ -59,6 +66,8 @@ class RowStore {
 
   size_t row_bytes_;
   uint64_t first_slots_ = 0;
+  std::byte* first_row_ = nullptr;
+  std::unique_ptr<const BorrowedRows> borrowed_;
   Pages first_;
   std::array<Pages, 64 - kMinBits> extensions_;
   size_t extension_count_ = 0;

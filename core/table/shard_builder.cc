@@ -129,12 +129,14 @@ template <typename Key>
 class TableBuilder final : public Builder<Key> {
  public:
   static absl::StatusOr<std::unique_ptr<ShardBuilder>> Create(
-      const TableInfo& table, const Placement& cluster, int64_t key_bytes) {
+      const TableInfo& table, const Placement& cluster, int64_t key_bytes,
+      std::unique_ptr<const BorrowedRows> borrowed) {
     const Placement placement = PlacementOf(table, cluster);
-    ASSIGN_OR_RETURN(
-        auto base,
-        BaseRows<Key>::Create(table, placement, ShareOf(table.rows, placement),
-                              ShareOf(key_bytes, placement)));
+    ROWCALL_ASSERT(!borrowed || placement.layout.shards == 1);
+    ASSIGN_OR_RETURN(auto base,
+                     BaseRows<Key>::Create(
+                         table, placement, ShareOf(table.rows, placement),
+                         ShareOf(key_bytes, placement), std::move(borrowed)));
     return std::make_unique<TableBuilder>(
         table, placement, IsMirrored(table, cluster.layout), std::move(base));
   }
@@ -155,6 +157,7 @@ class TableBuilder final : public Builder<Key> {
       const MutexLock lock(mutex_);
       RETURN_IF_ERROR(base_->Place(keys, places.data()));
       rows_ += std::ssize(keys);
+      if (!base_->writable()) return absl::OkStatus();
     }
     const size_t bytes = this->row_bytes();
     for (size_t begin = 0, end = 1; begin < rows.size(); begin = end++) {
@@ -266,11 +269,13 @@ Placement PlacementOf(const TableInfo& table, const Placement& placement) {
 }
 
 absl::StatusOr<std::unique_ptr<ShardBuilder>> ShardBuilder::ForTable(
-    const TableInfo& table, const Placement& placement, int64_t key_bytes) {
-  auto builder =
-      table.key_type == KeyType::kString
-          ? TableBuilder<std::string_view>::Create(table, placement, key_bytes)
-          : TableBuilder<int64_t>::Create(table, placement, 0);
+    const TableInfo& table, const Placement& placement, int64_t key_bytes,
+    std::unique_ptr<const BorrowedRows> borrowed) {
+  auto builder = table.key_type == KeyType::kString
+                     ? TableBuilder<std::string_view>::Create(
+                           table, placement, key_bytes, std::move(borrowed))
+                     : TableBuilder<int64_t>::Create(table, placement, 0,
+                                                     std::move(borrowed));
   if (builder.ok()) return builder;
   return InTable(builder.status(), table.name);
 }

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "core/partition/partition.h"
+#include "core/storage/borrowed_rows.h"
 #include "core/table/table_shard.h"
 #include "rowcall/description.h"
 
@@ -29,8 +30,11 @@ struct DeltaSize {
 class ShardBuilder {
  public:
   // For a whole table, whose string keys, if any, have `key_bytes` in all.
+  // With `borrowed`, a shard that holds the whole table copies nothing, and a
+  // keyed table's batches must come in the order of those rows.
   static absl::StatusOr<std::unique_ptr<ShardBuilder>> ForTable(
-      const TableInfo& table, const Placement& placement, int64_t key_bytes);
+      const TableInfo& table, const Placement& placement, int64_t key_bytes,
+      std::unique_ptr<const BorrowedRows> borrowed = nullptr);
 
   // For the version of `parent` that a delta makes, which `table` describes.
   // The two share their rows, and `parent` answers as before. A parent may have

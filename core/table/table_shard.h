@@ -36,6 +36,9 @@ class TableShard {
   // Adds the blocks that this shard uses to `blocks`.
   virtual void CountMemory(MemoryBlocks& blocks) const = 0;
 
+  // Fails with DATA_LOSS if the rows are mapped from a file that has changed.
+  virtual absl::Status CheckFiles() const = 0;
+
   // Absorbs each delta that all living versions of the table include, which
   // takes time in proportion to those deltas. If none of this shard's deltas is
   // left, returns an equal shard whose lookups skip the overlay. Otherwise

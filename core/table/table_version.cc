@@ -95,6 +95,12 @@ void TableVersion<Key>::CountMemory(MemoryBlocks& blocks) const {
 }
 
 template <typename Key>
+absl::Status TableVersion<Key>::CheckFiles() const {
+  const BorrowedRows* rows = base_.store->borrowed();
+  return rows == nullptr ? absl::OkStatus() : rows->CheckFiles();
+}
+
+template <typename Key>
 template <typename AskedKey>
 void TableVersion<Key>::ResolveAny(std::span<const AskedKey> keys,
                                    RowAddress* out) const {
@@ -134,6 +140,7 @@ Patches<Key> TableVersion<Key>::Unabsorbed(int64_t absorbed) const {
 template <typename Key>
 absl::Status TableVersion<Key>::AbsorbCommonPatches() const
     ABSL_EXCLUSIVE_LOCKS_REQUIRED(family_->writer_mutex) {
+  if (!family_->base->writable()) return absl::OkStatus();
   auto common = Unabsorbed(family_->absorbed);
   {
     // New members need the writer lock, so what is common now stays so.

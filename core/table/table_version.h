@@ -22,7 +22,8 @@ namespace rowcall {
 //
 // A patch is absorbed into the base only when every living version of the
 // family has it in its overlay. No reader can then depend on the rows that
-// absorbing it overwrites, so readers take no locks.
+// absorbing it overwrites, so readers take no locks. A base of borrowed rows
+// absorbs nothing.
 template <typename Key>
 class TableVersion final
     : public TableShard,
@@ -49,6 +50,7 @@ class TableVersion final
                RowAddress* out) const override;
   TableHolding holding() const override { return holding_; }
   void CountMemory(MemoryBlocks& blocks) const override;
+  absl::Status CheckFiles() const override;
   absl::StatusOr<std::shared_ptr<const TableShard>> Settle() const override;
 
  private:

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "core/engine/model_follower.h"
 #include "core/repository/history.h"
 #include "core/repository/prune.h"
 #include "core/repository/verify.h"
@@ -191,6 +192,23 @@ TEST_P(RandomHistoryTest, EveryVersionHoldsWhatWasPublished) {
     EXPECT_THAT(verifier.Verify(version), IsOk());
     const LoadedVersion fresh = Must(Load(version));
     Check({&fresh}, false);
+  }
+}
+
+TEST_P(RandomHistoryTest, AMappedReplicaHoldsWhatWasPublished) {
+  ModelFollower follower(path_, absl::ZeroDuration());
+  for (int step = 0; step < 60 && !HasFailure(); ++step) {
+    Step();
+    if (Below(2) == 0) continue;
+    ASSERT_THAT(follower.Poll({}), IsOk());
+    const auto snapshots = follower.held().snapshots;
+    ASSERT_EQ(snapshots.empty(), newest_.empty());
+    if (snapshots.empty()) continue;
+    ASSERT_EQ(snapshots.back()->model->version, highest_);
+    for (const auto& snapshot : snapshots) {
+      const LoadedVersion held = {.snapshot = snapshot};
+      Check({&held}, false);
+    }
   }
 }
 

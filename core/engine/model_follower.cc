@@ -1,0 +1,92 @@
+#include "core/engine/model_follower.h"
+
+#include <algorithm>
+#include <ranges>
+#include <span>
+
+#include "core/base/status.h"
+#include "core/engine/load_models.h"
+
+namespace rowcall {
+
+absl::Status ModelFollower::Poll(const std::stop_token& stop) {
+  ForgetExpired();
+  CheckFiles();
+  const uint64_t serving =
+      versions_.empty() ? 0 : versions_.back().snapshot->model->version;
+  // After damage the same version will do, if its files have been put right.
+  const uint64_t above = damage_.ok() ? serving : serving - 1;
+  ASSIGN_OR_RETURN(const VersionList list, ListVersions(path_, above));
+  if (list.dropped_at > serving) {
+    versions_.clear();
+    expiries_.clear();
+    damage_ = absl::OkStatus();
+  }
+  std::erase_if(refused_, [&](const auto& entry) {
+    return !std::ranges::binary_search(list.versions, entry.first);
+  });
+
+  absl::Status newest;
+  for (const uint64_t version : std::views::reverse(list.versions)) {
+    const auto refusal = refused_.find(version);
+    const Clock::time_point start = Clock::now();
+    if (refusal != refused_.end() && start < refusal->second.retry) {
+      newest.Update(refusal->second.why);
+      continue;
+    }
+    const absl::Status status = Load(version, stop);
+    if (status.ok()) {
+      refused_.erase(refused_.begin(), refused_.upper_bound(version));
+      break;
+    }
+    // Its files may still be arriving. Retries take a tenth of a core at most.
+    const Clock::time_point now = Clock::now();
+    refused_[version] = {status, now + 10 * (now - start)};
+    newest.Update(status);
+  }
+  return newest;
+}
+
+HeldModel ModelFollower::held() const {
+  HeldModel held{.failure = damage_};
+  for (const LoadedVersion& version : versions_) {
+    held.snapshots.push_back(version.snapshot);
+  }
+  for (const auto& [version, refusal] : refused_) {
+    held.refused[version] = Message(refusal.why);
+  }
+  return held;
+}
+
+void ModelFollower::ForgetExpired() {
+  while (!expiries_.empty() && expiries_.front() <= Clock::now()) {
+    expiries_.pop_front();
+    versions_.erase(versions_.begin());
+  }
+}
+
+void ModelFollower::CheckFiles() {
+  for (const LoadedVersion& version : versions_) {
+    for (const auto& table : version.snapshot->tables) {
+      damage_.Update(table->CheckFiles());
+    }
+  }
+}
+
+absl::Status ModelFollower::Load(uint64_t version,
+                                 const std::stop_token& stop) {
+  const auto sound = damage_.ok() ? std::span<const LoadedVersion>(versions_)
+                                  : std::span<const LoadedVersion>();
+  ASSIGN_OR_RETURN(const auto plan,
+                   LoadPlan::CreateMapped(path_, version, sound));
+  ASSIGN_OR_RETURN(LoadedVersion loaded, plan->Load(LoadThreads(), stop));
+  if (!std::exchange(damage_, absl::OkStatus()).ok()) {
+    versions_.clear();
+    expiries_.clear();
+  }
+  if (!versions_.empty()) expiries_.push_back(After(grace_period_));
+  versions_.push_back(std::move(loaded));
+  return absl::OkStatus();
+}
+
+}  // namespace rowcall
