@@ -22,6 +22,8 @@ MAY_INCLUDE = {
     "flags": LAYERS,
     "client/include": ["core/include", "net/include"],
     "client/router": ROUTER,
+    "client/capi": ROUTER,
+    "client/onnx": ["client/include"],
     "client/grpc_client": LAYERS,
     "client/cli": [*ROUTER, "flags", "client/grpc_client"],
     "client/loadtest": [*ROUTER, "flags", "client/grpc_client"],

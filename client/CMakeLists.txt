@@ -5,6 +5,13 @@ rowcall_library(
   PRIVATE rowcall_messages)
 target_include_directories(rowcall_router PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 
+rowcall_shared_library(rowcall_c rowcall capi rowcall_router rowcall_net rowcall_core
+                       rowcall_messages ${grpc_archives})
+target_include_directories(rowcall_c INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+
+rowcall_shared_library(rowcall_onnx rowcall_onnx onnx rowcall_c fmt::fmt-header-only
+                       nlohmann_json::nlohmann_json)
+
 # The rest is for Rowcall's own programs, and is not installed as libraries.
 
 rowcall_library(

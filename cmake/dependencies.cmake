@@ -26,3 +26,14 @@ pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
 if(NOT ROWCALL_SANITIZE)
   pkg_check_modules(tcmalloc REQUIRED IMPORTED_TARGET libtcmalloc_minimal)
 endif()
+
+# Debian's shared gRPC exports symbols that the loader shares between all copies, and so crashes
+# beside TensorFlow's or grpcio's. Linked ahead of it, these archives leave it unneeded.
+set(grpc_archives "")
+get_target_property(grpc_file gRPC::grpc LOCATION)
+cmake_path(GET grpc_file PARENT_PATH grpc_folder)
+if(EXISTS ${grpc_folder}/libgrpc.a)
+  foreach(name grpc++ grpc gpr upb address_sorting)
+    list(APPEND grpc_archives ${grpc_folder}/lib${name}.a)
+  endforeach()
+endif()

@@ -6,7 +6,22 @@ include(GNUInstallDirs)
 set(programs rowcall rowcall-server rowcall-loadtest)
 # Keeps libraries from outside the system's folders, such as a Conda environment's, within reach.
 set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS ${programs} COMPONENT programs)
+set_target_properties(rowcall_c rowcall_onnx PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(rowcall_onnx PROPERTIES INSTALL_RPATH $ORIGIN)
+
+if(SKBUILD)  # The wheel; see pyproject.toml.
+  install(TARGETS ${programs} DESTINATION rowcall/_native/bin)
+  install(FILES deploy/rowcall_launcher.py DESTINATION .)
+  install(TARGETS rowcall_c rowcall_onnx DESTINATION rowcall/_native)
+  install(FILES client/include/rowcall/c.h DESTINATION rowcall/_native/include/rowcall)
+  return()
+endif()
+
+install(TARGETS ${programs} rowcall_onnx COMPONENT programs)
+set_target_properties(rowcall_c PROPERTIES EXPORT_NAME c)
+add_library(rowcall::c ALIAS rowcall_c)
+install(TARGETS rowcall_c EXPORT rowcall LIBRARY COMPONENT programs
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES proto/rowcall/v1/description.proto proto/rowcall/v1/embedding.proto
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/rowcall/v1 COMPONENT programs)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT programs)
@@ -46,7 +61,8 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PROGRAMS_PACKAGE_NAME rowcall)
   set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SECTION database)
   set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SHLIBDEPS ON)
-  set(CPACK_COMPONENT_PROGRAMS_DESCRIPTION "The server, the command line and the load test.")
+  set(CPACK_COMPONENT_PROGRAMS_DESCRIPTION
+      "The server, the command line, the load test, librowcall and its ONNX Runtime operator.")
 
   set(CPACK_DEBIAN_DEV_PACKAGE_NAME rowcall-dev)
   set(CPACK_DEBIAN_DEV_PACKAGE_SECTION libdevel)
@@ -54,6 +70,7 @@ if(PROJECT_IS_TOP_LEVEL)
   # What rowcall-config.cmake looks for. gRPC's own config file insists on its protoc plugins.
   set(needs libabsl-dev libfmt-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev
             libssl-dev libxxhash-dev libzip-dev pkg-config protobuf-compiler-grpc zlib1g-dev)
+  list(APPEND needs "rowcall (= ${PROJECT_VERSION})")  # It has the library of rowcall::c.
   list(JOIN needs ", " CPACK_DEBIAN_DEV_PACKAGE_DEPENDS)
   include(CPack)
 endif()

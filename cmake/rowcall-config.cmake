@@ -1,4 +1,4 @@
-# find_package(rowcall) defines rowcall::router and rowcall::engine.
+# find_package(rowcall) defines rowcall::router, rowcall::engine and rowcall::c.
 
 include(CMakeFindDependencyMacro)
 

@@ -93,3 +93,16 @@ function(rowcall_test folder)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        PROPERTIES TIMEOUT 300)
 endfunction()
+
+# rowcall_shared_library(NAME FILE FOLDER library...): libFILE.so, for other people's processes. It
+# exports only what FOLDER/exports.map lists. It is never unloaded, since its threads may be ending.
+function(rowcall_shared_library name file folder)
+  add_library(${name} SHARED)
+  rowcall_add_folders(${name} ${folder})
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/exports.map)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports},--as-needed,-z,nodelete)
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME ${file} LINK_DEPENDS ${exports}
+                                           LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  rowcall_warnings(${name})
+endfunction()

@@ -181,6 +181,7 @@ absl::StatusOr<std::unique_ptr<LanedRouter>> Make(
   ASSIGN_OR_RETURN(const Dialer dialer, Dialer::Create(options.credentials));
   const bool direct = options.transport == Router::TransportMode::kAuto &&
                       options.credentials.tls_ca_file.empty();
+  if (!direct) RETURN_IF_ERROR(Dialer::CheckNotForked());
   if (options.streams == 0) options.streams = DefaultStreams(direct);
   std::vector<std::unique_ptr<Transport>> transports(options.streams);
   for (std::unique_ptr<Transport>& transport : transports) {

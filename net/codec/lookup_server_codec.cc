@@ -33,31 +33,11 @@ std::optional<Id> DecodeId(const v1::Id& id) {
   }
 }
 
-absl::Status DecodeEnums(const v1::Query& message, Query& query) {
-  const auto unknown = [](const char* field, int value) {
-    return InvalidArgument("{} {} is unknown to this server", field, value);
-  };
-  if (!v1::Combiner_IsValid(message.combiner()))
-    return unknown("combiner", message.combiner());
-  if (!v1::OnMissing_IsValid(message.on_missing())) {
-    return unknown("on_missing", message.on_missing());
-  }
-  if (!v1::Metric_IsValid(message.metric()))
-    return unknown("metric", message.metric());
-  if (!v1::DType_IsValid(message.dtype()))
-    return unknown("dtype", message.dtype());
-  query.combiner = static_cast<Combiner>(message.combiner());
-  if (message.on_missing() != v1::ON_MISSING_UNSPECIFIED) {
-    query.on_missing = static_cast<OnMissing>(message.on_missing() - 1);
-  }
-  if (message.metric() == v1::METRIC_COSINE) query.metric = Metric::kCosine;
-  query.dtype = Decode(message.dtype());
-  return absl::OkStatus();
-}
-
 absl::Status DecodeQuery(const v1::Query& message,
                          std::vector<std::string_view>& keys, Query& query) {
-  RETURN_IF_ERROR(DecodeEnums(message, query));
+  RETURN_IF_ERROR(DecodeEnums({message.combiner(), message.on_missing(),
+                               message.metric(), message.dtype()},
+                              query));
   if (!message.keys().empty() && !message.byte_keys().empty()) {
     return InvalidArgument("give keys or byte_keys, not both");
   }
@@ -147,6 +127,25 @@ void AppendResult(const Result& result, bool readable, Message& out) {
 }
 
 }  // namespace
+
+absl::Status DecodeEnums(const QueryEnums& enums, Query& query) {
+  const auto unknown = [](const char* field, int value) {
+    return InvalidArgument("{} {} is unknown to this release", field, value);
+  };
+  const auto [combiner, on_missing, metric, dtype] = enums;
+  if (!v1::Combiner_IsValid(combiner)) return unknown("combiner", combiner);
+  if (!v1::OnMissing_IsValid(on_missing))
+    return unknown("on_missing", on_missing);
+  if (!v1::Metric_IsValid(metric)) return unknown("metric", metric);
+  if (!v1::DType_IsValid(dtype)) return unknown("dtype", dtype);
+  query.combiner = static_cast<Combiner>(combiner);
+  if (on_missing != v1::ON_MISSING_UNSPECIFIED) {
+    query.on_missing = static_cast<OnMissing>(on_missing - 1);
+  }
+  if (metric == v1::METRIC_COSINE) query.metric = Metric::kCosine;
+  query.dtype = Decode(static_cast<v1::DType>(dtype));
+  return absl::OkStatus();
+}
 
 int64_t DecodedBytes(const v1::LookupRequest& message) {
   const auto text_of = [](const v1::Id& id) {

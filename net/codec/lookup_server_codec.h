@@ -33,6 +33,16 @@ absl::StatusOr<DecodedRequest> Decode(const v1::LookupRequest& message);
 absl::StatusOr<Message> Encode(const Reply& reply, bool readable,
                                const Limits& limits, Reservation& memory);
 
+// A query's enums by their numbers, which the C API shares.
+struct QueryEnums {
+  int combiner;
+  int on_missing;
+  int metric;
+  int dtype;
+};
+
+absl::Status DecodeEnums(const QueryEnums& enums, Query& query);
+
 }  // namespace rowcall::codec
 
 #endif  // ROWCALL_NET_CODEC_LOOKUP_SERVER_CODEC_H_

@@ -81,7 +81,8 @@ class AutoStream final : public Stream {
   }
 
   void TryGrpc() {
-    if (grpc_ == nullptr) grpc_ = grpc_transport_.Open(endpoint_, from_grpc_);
+    if (grpc_ != nullptr || !Dialer::CheckNotForked().ok()) return;
+    grpc_ = grpc_transport_.Open(endpoint_, from_grpc_);
   }
 
   void Choose(bool direct) {
@@ -89,10 +90,13 @@ class AutoStream final : public Stream {
     direct ? Drop(grpc_) : Drop(direct_);
   }
 
-  void OnClosed(bool direct, const absl::Status& why) {
+  void OnClosed(bool direct, absl::Status why) {
     if (direct) {
       direct_ = nullptr;
-      if (chosen_ == nullptr && absl::IsUnimplemented(why)) return TryGrpc();
+      if (chosen_ == nullptr && absl::IsUnimplemented(why)) {
+        why = Dialer::CheckNotForked();
+        if (why.ok()) return TryGrpc();
+      }
     } else {
       grpc_ = nullptr;
     }

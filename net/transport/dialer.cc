@@ -1,20 +1,55 @@
 #include "net/transport/dialer.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/tls_credentials_options.h>
+#include <pthread.h>
 
+#include <algorithm>
+#include <atomic>
+
+#include "absl/strings/ascii.h"
 #include "core/base/status.h"
+#include "core/base/text.h"
 #include "net/security/certificates.h"
 #include "net/security/token_file.h"
 
 namespace rowcall {
+namespace {
+
+std::atomic<bool> grpc_ran_at_fork = false;
+std::atomic<bool> inherited_grpc = false;
+
+void WatchForForks() {
+  [[maybe_unused]] static const int watching =
+      pthread_atfork([] { grpc_ran_at_fork = grpc_is_initialized() != 0; },
+                     nullptr, [] { inherited_grpc = grpc_ran_at_fork.load(); });
+}
+
+}  // namespace
+
+absl::Status Dialer::CheckNotForked() {
+  if (!inherited_grpc) return absl::OkStatus();
+  return FailedPrecondition(
+      "this needs gRPC, which does not work in a process that was forked while "
+      "a Router was connected; use the Router only after forking, or start "
+      "workers by spawning them");
+}
 
 absl::StatusOr<Dialer> Dialer::Create(const Credentials& credentials) {
+  WatchForForks();
   Dialer dialer;
+  dialer.token_ = Trim(credentials.token);
+  if (!std::ranges::all_of(dialer.token_, absl::ascii_isprint)) {
+    return InvalidArgument("a token must be printable ASCII characters");
+  }
+  if (!credentials.token.empty() && !credentials.token_file.empty()) {
+    return InvalidArgument("give a token or a token file, not both");
+  }
   dialer.server_name_ = credentials.tls_server_name;
   if (!credentials.token_file.empty()) {
     ASSIGN_OR_RETURN(dialer.tokens_, TokenFile::Open(credentials.token_file));
@@ -30,6 +65,7 @@ absl::StatusOr<Dialer> Dialer::Create(const Credentials& credentials) {
     dialer.transport_ = grpc::InsecureChannelCredentials();
     return dialer;
   }
+  RETURN_IF_ERROR(CheckNotForked());
   ASSIGN_OR_RETURN(const auto provider,
                    WatchCertificates({.ca = credentials.tls_ca_file,
                                       .cert = credentials.tls_cert_file,
@@ -93,11 +129,13 @@ absl::Status Dialer::Call(const Endpoint& server, const char* method,
 }
 
 std::string Dialer::Token() const {
-  return tokens_ ? tokens_->Current()->front() : "";
+  return tokens_ ? tokens_->Current()->front() : token_;
 }
 
 void Dialer::Authorize(grpc::ClientContext& context) const {
-  if (tokens_) context.AddMetadata("authorization", "Bearer " + Token());
+  if (const std::string token = Token(); !token.empty()) {
+    context.AddMetadata("authorization", "Bearer " + token);
+  }
 }
 
 }  // namespace rowcall

@@ -31,6 +31,11 @@ class Dialer {
   // Fails if a file cannot be read.
   static absl::StatusOr<Dialer> Create(const Credentials& credentials);
 
+  // Fails in a process that was forked while gRPC was running. gRPC's threads
+  // are gone there, and its sockets are the parent's, so nothing may be
+  // dialled.
+  static absl::Status CheckNotForked();
+
   // A channel with a connection of its own, no limit on reply size and quick
   // reconnects. `authority` is the HOST:PORT that `address` was resolved from.
   std::shared_ptr<grpc::Channel> Dial(const std::string& address,
@@ -42,13 +47,14 @@ class Dialer {
                     google::protobuf::MessageLite& response,
                     absl::Time deadline) const;
 
-  // The bearer token, as its file has it now; empty if there is no file.
+  // The bearer token, as its file has it now; empty if there is none.
   std::string Token() const;
   // Adds that token to a call.
   void Authorize(grpc::ClientContext& context) const;
 
  private:
   std::string server_name_;
+  std::string token_;
   std::shared_ptr<TokenFile> tokens_;  // Null without a token file.
   std::shared_ptr<grpc::ChannelCredentials> transport_;
 };

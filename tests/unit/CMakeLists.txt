@@ -18,3 +18,6 @@ rowcall_test(server rowcall_server gRPC::grpc++ ZLIB::ZLIB)
 rowcall_test(codec rowcall_net rowcall_messages)
 rowcall_test(transport rowcall_net)
 rowcall_test(usage rowcall_net rowcall_messages)
+# It has the library's objects, since a second copy of the repository's messages could not load.
+rowcall_test(capi rowcall_router rowcall_messages)
+target_sources(capi_test PRIVATE $<TARGET_OBJECTS:rowcall_c> repository/support.cc)

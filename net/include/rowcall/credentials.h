@@ -13,6 +13,7 @@ struct Credentials {
   std::string tls_key_file;
   std::string tls_server_name;  // To expect in place of a target's host.
   std::string token_file;       // Its first token is sent as a bearer token.
+  std::string token;            // In place of `token_file`.
 };
 
 }  // namespace rowcall
