@@ -1,17 +1,23 @@
 #!/usr/bin/env python3
-"""Times the Python client beside redis-py with hiredis: 1,024 rows of 64 float32 into an array.
+"""Times the Python clients beside redis-py with hiredis, reading rows of 64 float32 into an array.
 
 One caller, one server each, the same table and the same random ids, in interleaved rounds. Redis
-gets the fastest form that redis-py has: one MGET of raw rows, joined into one buffer.
+gets the fastest form that redis-py has: one MGET of raw rows, joined into one buffer. It then
+measures the memory of eight processes that each have an Engine on one table.
 """
 
 import argparse
+import ctypes
+import functools
 import importlib.util
+import multiprocessing
+import re
 import shutil
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -19,10 +25,21 @@ sys.path[:0] = [str(ROOT / "tests/cluster"), str(ROOT / "client/python/src")]
 
 import numpy as np  # noqa: E402
 import rowcall  # noqa: E402
-from harness import Lab  # noqa: E402
+from harness import LIB, Lab  # noqa: E402
 
-BATCH, WIDTH = 1024, 64
-TARGET = 4  # The least ratio to redis-py's rate.
+ctypes.CDLL(str(LIB / "librowcall.so"))
+
+WIDTH, WORKERS = 64, 8
+# The least ratio to redis-py's rate, by client and ids in a call.
+TARGETS = {
+    ("Client", 1024): 4,
+    ("Router", 1024): 10,
+    ("Router", 16): 1,
+    ("Engine", 1024): 30,
+    ("Engine", 16): 5,
+}
+MOST_MEMORY = 1.15
+REDIS = "redis-py + hiredis"
 Lookup = Callable[[np.ndarray], np.ndarray]
 
 
@@ -47,43 +64,100 @@ def rows_per_second(lookup: Lookup, batches: np.ndarray, seconds: float) -> floa
     while (elapsed := time.perf_counter() - start) < seconds:
         lookup(batches[calls % len(batches)])
         calls += 1
-    return calls * BATCH / elapsed
+    return calls * batches.shape[1] / elapsed
+
+
+def compare(lookups: dict[str, Lookup], table: np.ndarray, ids: int, quick: bool) -> None:
+    rounds, seconds = (2, 0.05) if quick else (9, 0.4)
+    rng = np.random.default_rng(0)
+    rates: dict[str, list[float]] = {name: [] for name in lookups}
+    for _ in range(rounds):
+        batches = rng.integers(0, len(table), (2**21 // ids, ids))
+        for name, lookup in lookups.items():
+            np.testing.assert_array_equal(lookup(batches[-1]), table[batches[-1]])
+            rates[name].append(rows_per_second(lookup, batches, seconds))
+
+    for name, measured in rates.items():
+        rate, ratio, verdict = statistics.median(measured), "", ""
+        if REDIS in rates and name != REDIS:
+            ratios = np.divide(measured, rates[REDIS])
+            ratio = f"{np.median(ratios):.3g}x ({ratios.min():.3g} to {ratios.max():.3g})"
+            if target := TARGETS.get((name, ids)):
+                verdict = f"{target}x: {'met' if np.median(ratios) >= target else 'MISSED'}"
+        cells = ids, name, f"{rate / 1e6:.3g}", f"{ids / rate * 1e6:.3g}", ratio, verdict
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def shared_memory() -> int:
+    """This process's, with each page divided among those that map it."""
+    found = re.search(r"^Pss: *(\d+)", Path("/proc/self/smaps_rollup").read_text(), re.MULTILINE)
+    assert found
+    return int(found[1]) * 1024
+
+
+def work(repository: Path, rows: int, parent: Connection) -> None:
+    """Reads every row, and reports its memory whenever it is asked."""
+
+    def report() -> None:
+        parent.send(None)
+        parent.recv()
+        parent.send(shared_memory())
+        parent.recv()
+
+    report()
+    with rowcall.Engine(repository) as engine:
+        for begin in range(0, rows, 4000):
+            assert engine.lookup("t", np.arange(begin, begin + 4000)).all()
+        report()
+
+
+def measure_workers(repository: Path, rows: int) -> None:
+    rowcall.publish(repository, {"t": np.broadcast_to(np.float32(1), (rows, WIDTH))})
+    context = multiprocessing.get_context("spawn")
+    pipes = [context.Pipe() for _ in range(WORKERS)]
+    for _, theirs in pipes:
+        context.Process(target=work, args=(repository, rows, theirs), daemon=True).start()
+
+    def total() -> int:
+        """Once all have reached the same point."""
+        for _ in range(2):
+            sizes = [ours.recv() for ours, _ in pipes]
+            for ours, _ in pipes:
+                ours.send(None)
+        return sum(sizes)
+
+    before = total()
+    ratio = (total() - before) / (rows * WIDTH * 4)
+    verdict = "met" if ratio < MOST_MEMORY else "MISSED"
+    print(f"\n{WORKERS} workers hold {ratio:.3f}x one table; under {MOST_MEMORY}x: {verdict}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a small table and short rounds")
-    rows, rounds, seconds = (10_000, 2, 0.1) if parser.parse_args().quick else (1_000_000, 9, 0.7)
-    rng = np.random.default_rng(0)
-    table = rng.random((rows, WIDTH), np.float32)
+    quick = parser.parse_args().quick
+    table = np.random.default_rng(0).random((20_000 if quick else 1_000_000, WIDTH), np.float32)
     missing = [name for name in ("redis", "hiredis") if not importlib.util.find_spec(name)]
     missing += [] if shutil.which("redis-server") else ["redis-server"]
 
     with Lab() as lab:
-        server = lab.server(*lab.table("t", table), "--threads=1")  # As Redis has.
-        client = lab.enter(rowcall.Client(server.address))
-        lookups: dict[str, Lookup] = {"rowcall": lambda ids: client.lookup("t", ids)}
-        if not missing:
-            lookups["redis-py + hiredis"] = start_redis(lab, table)
-        rates: dict[str, list[float]] = {name: [] for name in lookups}
-        for _ in range(rounds):
-            batches = rng.integers(0, rows, (2000, BATCH))
-            for name, lookup in lookups.items():
-                np.testing.assert_array_equal(lookup(batches[-1]), table[batches[-1]])
-                rates[name].append(rows_per_second(lookup, batches, seconds))
-
-    print(f"{rows:,} rows; medians of {rounds} rounds")
-    print(f"{'client':20}{'M rows/s':>10}{'µs a call':>11}")
-    for name, measured in rates.items():
-        rate = statistics.median(measured)
-        print(f"{name:20}{rate / 1e6:10.2f}{BATCH / rate * 1e6:11.0f}")
-    if missing:
-        print(f"Not compared with Redis; missing: {', '.join(missing)}")
-    else:
-        ratios = [ours / theirs for ours, theirs in zip(*rates.values(), strict=True)]
-        ratio = statistics.median(ratios)
-        print(f"ratio {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
-        print(f"target {TARGET}x: {'met' if ratio >= TARGET else 'MISSED'}")
+        repository = lab.directory / "repository"
+        rowcall.publish(repository, {"t": table})
+        server = lab.server("--repository", repository, "--threads=1")  # As Redis has.
+        clients = rowcall.Client(server.address), rowcall.Router(server.address)
+        lookups: dict[str, Lookup] = {
+            type(client).__name__: functools.partial(lab.enter(client).lookup, "t")
+            for client in (*clients, rowcall.Engine(repository))
+        }
+        if missing:
+            print(f"Not compared with Redis; missing: {', '.join(missing)}")
+        else:
+            lookups[REDIS] = start_redis(lab, table)
+        print("| ids | client | M rows/s | µs a call | against redis-py | target |")
+        print("|---" * 6 + "|")
+        for ids in 1024, 16:
+            compare(lookups, table, ids, quick)
+        measure_workers(lab.directory / "large", 4 * len(table))
 
 
 if __name__ == "__main__":

@@ -105,3 +105,9 @@ def test_streaming_measures_each_format_whose_library_is_there():
     for source, library in ("Parquet", "pyarrow"), ("checkpoint", "torch"):
         [line] = [line for line in printed.splitlines() if line.startswith(source)]
         assert ("600 MB: met" if importlib.util.find_spec(library) else "skipped") in line
+
+
+def test_the_python_clients_and_the_checks_are_judged():
+    printed = run(*RUN, "python", "oversight", timeout=280).stdout
+    for row in "| 1024 | Router |", "| 16 | Engine |", "8 workers hold", "--hot-ids=false":
+        assert row in printed

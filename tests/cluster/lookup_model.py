@@ -164,3 +164,15 @@ def evaluate(table, ids, fields):
         shape, combiner = (*shape, *zeros.shape), fields["combiner"]
         read = [_pool([read[i] for i in b], weights[b], combiner) if b else empty for b in bags]
     return np.array(read, dtype).reshape(shape), missing
+
+
+def check(found, missing, table, ids, fields):
+    expected, expected_missing = evaluate(table, ids, fields)
+    context = f"{table.name} {table.rows.shape} {table.packing or table.rows.dtype} {ids} {fields}"
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape), context
+    assert missing == expected_missing, context
+    if fields.keys() & {"max_norm", "score_against"} or fields.get("combiner", "max") != "max":
+        tolerance = 2e-3 if found.dtype == np.float16 else 1e-4
+        np.testing.assert_allclose(found, expected, tolerance, 2 * tolerance, err_msg=context)
+    else:
+        np.testing.assert_array_equal(found, expected, context)

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from harness import BIN, ROOT, run
+from harness import BIN, ROOT, rowcall, run
 
 BUILD = BIN.parent
 EXAMPLES = ROOT / "examples"
@@ -89,6 +89,19 @@ def test_a_cmake_project_uses_the_installed_package(lab, prefix, cluster):
 
 
 @not_sanitized
+def test_a_c_program_uses_the_installed_library(lab, prefix, cluster):
+    program, (library,) = lab.directory / "lookup", prefix.rglob("librowcall.so")
+    flags = "-std=c99", "-pedantic", "-Wall", "-Werror", f"-I{prefix}/include"
+    flags += f"-L{library.parent}", "-lrowcall", f"-Wl,-rpath,{library.parent}"
+    run("cc", EXAMPLES / "c/lookup.c", "-o", program, *flags)
+    rowcall("publish", lab.directory / "repository", *lab.table("items", ITEMS))
+    for settings in ("target", cluster.target), ("repository", lab.directory / "repository"):
+        assert run(program, *settings).stdout == "9 10 11\n3 4 5\n"
+    nobody = lab.address()
+    assert nobody in run(program, "target", nobody, "connect_timeout", "100ms", status=1).stderr
+
+
+@not_sanitized
 @needs("dpkg-shlibdeps", "file")
 @pytest.mark.skipif(bool(setting("CMAKE_PREFIX_PATH")), reason="not built on Debian's libraries")
 def test_the_debian_packages(lab, prefix):
@@ -96,6 +109,11 @@ def test_the_debian_packages(lab, prefix):
     (package,) = lab.directory.glob("rowcall_*.deb")
     run("dpkg-deb", "--extract", package, lab.directory / "root")
     check_programs(lab, lab.directory / "root/usr/bin")
+
+    (operator,) = (lab.directory / "root").rglob("librowcall_onnx.so")
+    libraries = run("ldd", operator).stdout
+    assert f"librowcall.so => {operator.parent}" in libraries
+    assert "libgrpc" not in libraries
 
     depends = run("dpkg-deb", "--field", package, "Depends").stdout
     assert "libgrpc++" in depends

@@ -1,11 +1,12 @@
 """Fixtures for the Python package, which pytest.ini puts on the path."""
 
+import ctypes
 import sys
 import textwrap
 
 import pytest
 import rowcall
-from harness import ROOT, run, wait_for
+from harness import LIB, ROOT, run, wait_for
 
 
 @pytest.fixture(scope="session")
@@ -13,12 +14,18 @@ def python():
     """Runs a new interpreter that has the package, and a user's gRPC settings."""
 
     def start(*argv, **options):
-        env = {"PYTHONPATH": str(ROOT / "client/python/src")}
+        env = {"PYTHONPATH": str(ROOT / "client/python/src"), "LD_LIBRARY_PATH": str(LIB)}
         unset = ["env", "-u", "GRPC_ENABLE_FORK_SUPPORT"]
         words = [textwrap.dedent(str(word)) for word in argv]
         return run(*unset, sys.executable, *words, env=env, timeout=240, **options)
 
     return start
+
+
+@pytest.fixture(scope="session")
+def native():
+    """Loads the build's two libraries, which the package then finds by their names."""
+    ctypes.CDLL(LIB / "librowcall_onnx.so")
 
 
 @pytest.fixture(scope="session")
@@ -44,15 +51,27 @@ class Live:
 
     def __init__(self, lab, *flags):
         self.repository = lab.directory / "repository"
-        rowcall.publish(self.repository, {"first": [[0.0]]})
+        rowcall.publish(self.repository, {"first": [[1.0]]})
         self.cluster = lab.cluster("--repository", self.repository, *flags, shards=3)
         self.address = self.cluster.addresses[0]
         self.client = lab.enter(rowcall.Client(self.address, timeout=60))
+        self._lab, self._clients = lab, [self.client]
+
+    def open(self, kind):
+        """A new Client, Router or Engine, which publish() waits for too."""
+        if kind == "Engine":
+            client = rowcall.Engine(self.repository, timeout=60, grace_period=600)
+        else:
+            client = getattr(rowcall, kind)(self.cluster.target, timeout=60)
+        self._clients.append(self._lab.enter(client))
+        return client
 
     def publish(self, tables=None, **options):
         """Returns once the version is being served."""
         version = rowcall.publish(self.repository, tables, **options)
-        wait_for(lambda: self.client.describe().models["default"].version >= version)
+        wait_for(
+            lambda: all(c.describe().models["default"].version >= version for c in self._clients)
+        )
         return version
 
 
@@ -60,6 +79,11 @@ class Live:
 def live(module_lab):
     """Keeps replaced versions for as long as any test could take."""
     return Live(module_lab, "--grace-period", "10m")
+
+
+@pytest.fixture(scope="module", params=["Client", "Router", "Engine"])
+def any_client(request, live, native):
+    return live.open(request.param)
 
 
 @pytest.fixture

@@ -26,6 +26,15 @@ def test_the_release_is_that_of_the_programs():
     assert rowcall.__version__ in run(BIN / "rowcall", "--version").stdout.split()
 
 
+def test_both_wheels_are_one_distribution():
+    def project(folder):
+        text = (folder / "pyproject.toml").read_text()
+        shared = re.search(r"(?s)\n\[project\](.*?)\[(tool|project.scripts)", text)[1]
+        return re.sub(r" *#.*|readme = .*", "", shared)
+
+    assert project(ROOT) == project(ROOT / "client/python")
+
+
 def test_a_missing_extra_says_how_to_install_it(address, python, tmp_path):
     for name, start in ("a.pt", b"\x80\x02"), ("a.parquet", b"PAR1"), ("a.h5", b"\x89HDF"):
         (tmp_path / name).write_bytes(start)

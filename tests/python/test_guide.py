@@ -1,4 +1,4 @@
-"""Follows docs/guides/pytorch-to-cluster.md, and compares what happens with what it shows.
+"""Follows the guides, and compares what happens with what they show.
 
 A `python` block is saved under the name in its first line. In a `console` block, each line that
 starts with "$ " is run, and must print the lines below it.
@@ -10,11 +10,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import BIN, ROOT, run
+from harness import BIN, LIB, ROOT, run
 
 pytest.importorskip("torch")
-
-GUIDE = ROOT / "docs/guides/pytorch-to-cluster.md"
 
 
 def blocks_of(page):
@@ -33,23 +31,26 @@ def comparable(output):
     return re.sub(r"[\d.]+ MiB of reply", "SIZE of reply", output)
 
 
-def test_the_guide(lab, monkeypatch):
-    addresses = lab.addresses(3)
-    page = re.sub(r"127\.0\.0\.1:740(\d)", lambda port: addresses[int(port[1])], GUIDE.read_text())
+@pytest.mark.parametrize("guide", ["pytorch-to-cluster", "onnx"])
+def test_the_guide(lab, monkeypatch, guide):
+    addresses, page = lab.addresses(3), (ROOT / f"docs/guides/{guide}.md").read_text()
+    page = re.sub(r"127\.0\.0\.1:740(\d)", lambda port: addresses[int(port[1])], page)
     (language, _), *blocks = blocks_of(page)
     assert language == "sh", "the first block installs what `env` provides here"
     env = {
         "PATH": os.pathsep.join([str(BIN), str(Path(sys.executable).parent), os.environ["PATH"]]),
         "PYTHONPATH": str(ROOT / "client/python/src"),
+        "LD_LIBRARY_PATH": str(LIB),
     }
     monkeypatch.chdir(lab.directory)
+    Path("examples").symlink_to(ROOT / "examples")
 
     jobs = []
     for language, block in blocks:
         if language == "python":
             Path(re.match(r"# (\w+\.py)\n", block)[1]).write_text(block)
+        if language != "console":
             continue
-        assert language == "console"
         for command, shown in commands_of(block):
             if command.endswith(" &"):
                 job = lab.start("bash", "-c", f"exec {command.removesuffix(' &')}", env=env)

@@ -17,7 +17,7 @@ WORDS = ["cat", "café", b"\xff\0", ""]
 
 
 @pytest.fixture(scope="module")
-def client(live):
+def published(live):
     live.publish(
         {
             "items": ITEMS,
@@ -29,11 +29,15 @@ def client(live):
         }
     )
     live.publish({"packed": ITEMS}, dtype="q8")
-    return live.client
 
 
 @pytest.fixture(scope="module")
-def limited(client, live, module_lab):
+def client(published, any_client):
+    return any_client
+
+
+@pytest.fixture(scope="module")
+def limited(published, live, module_lab):
     """A client of the same tables, through a server that takes little at a time."""
     gateway = module_lab.gateway(live.cluster, "--max-ids", 50, "--max-reply-bytes", 600)
     with rowcall.Client(gateway.address, timeout=60) as limited:
@@ -49,6 +53,9 @@ def limited(client, live, module_lab):
         [[], []],
         (3, 1, 3),
         range(4),
+        np.arange(9)[::-2],
+        np.arange(0),
+        np.arange(3, dtype=">i8"),
         [np.int32(1), np.uint64(2)],
         [np.arange(2), np.arange(2)],
         np.arange(24, dtype=">u2").reshape(2, 3, 4).T[::-1],
@@ -77,6 +84,7 @@ def test_types(client):
     narrow = ITEMS[:3].astype(ml_dtypes.bfloat16)
     assert_array_equal(client.lookup("narrow", range(3)), narrow, strict=True)
     assert_array_equal(client.lookup("flags", range(9)), ITEMS[:9, 0] > 0, strict=True)
+    assert_array_equal(client.lookup("narrow", np.arange(3)), narrow, strict=True)
     assert client.lookup("items", [1], dtype=np.float16).dtype == np.float16
 
 
@@ -104,11 +112,12 @@ def test_empty_lists_keep_their_meaning(client):
 
 @pytest.mark.parametrize("count", [3, 200])
 @pytest.mark.parametrize("order", "CF")
-def test_out_is_filled_and_returned(limited, count, order):
+def test_out_is_filled_and_returned(client, limited, count, order):
     ids = np.arange(count) % 100
-    out = np.empty((count, 6), np.float64, order)
-    assert limited.lookup("items", ids, out=out) is out
-    assert_array_equal(out, ITEMS[ids])
+    for caller in client, limited:
+        out = np.zeros((count, 6), np.float64, order)
+        assert caller.lookup("items", ids, out=out) is out
+        assert_array_equal(out, ITEMS[ids])
 
 
 def large_queries():
@@ -171,6 +180,7 @@ def test_errors_of_a_split_lookup_are_about_the_whole(limited):
 def test_more_ids_and_queries_than_any_request_takes(client):
     ids = np.arange(1_200_000) % 100
     assert_array_equal(client.lookup("items", ids, columns=(0, 1)), ITEMS[ids, :1])
+    assert_array_equal(client.lookup("flags", ids), ITEMS[ids, 0] > 0)
     reply = client.lookup_many({n: Query("items", n % 100) for n in range(5000)})
     assert_array_equal(list(reply.values()), ITEMS[ids[:5000]])
 
@@ -223,6 +233,7 @@ INVALID = rowcall.InvalidArgumentError
         ("items", [1], {"max_norm": "1"}, TypeError, "must be a number"),
         ("items", [1], {"dtype": "complex64"}, INVALID, "float16, bfloat16"),
         ("items", [1], {"out": np.empty((2, 6))}, INVALID, r"the result has \(1, 6\)"),
+        ("items", [1], {"out": np.empty((1, 5))}, INVALID, "out has .*result .*1, 6"),
         ("items", [1], {"out": READ_ONLY}, INVALID, "read-only"),
         ("items", [1], {"out": [[0] * 6]}, TypeError, "numpy array"),
         ("items", [1], {"timeout": 0}, INVALID, "above 0"),

@@ -48,6 +48,15 @@ def test_embedding_lookup_sparse(client, call, combiner):
         assert_allclose(found, tf.nn.embedding_lookup_sparse(ROWS, *pair, **options), atol=1e-6)
 
 
+@pytest.mark.usefixtures("client")
+def test_any_client_will_do(any_client, call):
+    ids = tf.ragged.constant([[1, 2], [3]])
+    rows = call(rowcall.tensorflow.embedding_lookup, any_client, "t", ids)
+    assert_array_equal(rows.flat_values, ROWS[1:4])
+    pooled = call(rowcall.tensorflow.embedding_lookup_sparse, any_client, "t", ids)
+    assert_allclose(pooled, [ROWS[1:3].mean(0), ROWS[3]], atol=1e-6)
+
+
 def test_pooled_rows_have_the_tables_type(client, call):
     lookup = rowcall.tensorflow.embedding_lookup_sparse
     narrow = call(lookup, client, "narrow", tf.ragged.constant([[1]]))

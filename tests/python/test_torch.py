@@ -2,6 +2,7 @@
 
 import copy
 import io
+import json
 import pickle
 import warnings
 from types import SimpleNamespace
@@ -24,7 +25,9 @@ def client(live):
     return live.client
 
 
-def test_tensors_as_ids_weights_and_out(client):
+@pytest.mark.usefixtures("client")
+def test_tensors_as_ids_weights_and_out(any_client):
+    client = any_client
     ids = IDS.reshape(2, 4).int().T
     out = torch.empty(4, 2, 4, dtype=torch.bfloat16).transpose(0, 2)
     assert client.lookup("narrow", ids, out=out) is out
@@ -276,12 +279,9 @@ RECORDERS = {
     "trace": torch.jit.trace,
     "script": lambda model, ids: torch.jit.script(model),
     "onnx": lambda model, ids: torch.onnx.export(model, (ids,), io.BytesIO(), dynamo=False),
-    "export": lambda model, ids: torch.export.export(model, (ids,), strict=False),
-    "strict export": lambda model, ids: torch.export.export(model, (ids,), strict=True),
     "fx": lambda model, ids: torch.fx.symbolic_trace(model),
     "fx of fixed ids": lambda model, ids: torch.fx.symbolic_trace(WithFixedIds(model, ids)),
     "make_fx": make_fx,
-    "fullgraph": lambda model, ids: torch.compile(model, backend="eager", fullgraph=True)(ids),
 }
 
 
@@ -297,17 +297,54 @@ def test_a_lookup_is_never_recorded_as_a_constant(client, recorder, kind):
     assert torch.equal(model(ids), expected)
 
 
+def saved_and_loaded(model, ids):
+    torch.export.save(torch.export.export(model, (ids,)), file := io.BytesIO())
+    return torch.export.load(file).module()
+
+
+GRAPHS = {
+    "compile": lambda model, ids: torch.compile(model, backend="aot_eager", fullgraph=True),
+    "export": lambda model, ids: torch.export.export(model, (ids,), strict=False).module(),
+    "strict export": lambda model, ids: torch.export.export(model, (ids,), strict=True).module(),
+    "saved": saved_and_loaded,
+}
+
+
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_compiled_model_looks_up_on_every_call(live, kind):
+@pytest.mark.parametrize("graph", GRAPHS)
+def test_a_graph_looks_up_on_every_call(live, graph, kind):
     torch.compiler.reset()
     live.publish({"compiled": WEIGHT})
     model, ids = Caller(live.client, "compiled", kind), IDS.reshape(2, 4)
-    compiled = torch.compile(model, backend="aot_eager")
-    first = compiled(ids)
-    assert torch.equal(first, model(ids))
-    assert torch.equal(compiled(19 - ids), model(19 - ids))
-    live.publish({"compiled": -WEIGHT})
-    assert torch.equal(compiled(ids), -first)
+    recorded = GRAPHS[graph](model, ids)
+    with live.client.snapshot():
+        first = recorded(ids)
+        assert torch.equal(first, model(ids))
+        live.publish({"compiled": -WEIGHT})
+        assert torch.equal(recorded(19 - ids), model(19 - ids))
+    assert torch.equal(recorded(ids), -first)
+    with pytest.raises(IndexError, match="id 21"):
+        recorded(ids + 20)
+
+
+@torch.no_grad()
+def test_a_swapped_model_is_one_graph_with_any_client(live, any_client, tmp_path, python):
+    torch.compiler.reset()
+    local, ids = Model().eval(), IDS.reshape(2, 4)
+    live.publish(local)
+    remote = copy.deepcopy(local)
+    rowcall.torch.swap_embeddings(remote, any_client)
+    assert torch.equal(remote(ids), local(ids))
+    assert_close(torch.compile(remote, backend="aot_eager", fullgraph=True)(ids), local(ids))
+
+    batch = ({0: torch.export.Dim("batch")},)
+    torch.export.save(torch.export.export(remote, (ids,), dynamic_shapes=batch), tmp_path / "m.pt2")
+    script = """
+        import sys, torch, rowcall.torch
+        print(torch.export.load(sys.argv[1]).module()(torch.arange(12).reshape(3, 4)).tolist())
+    """
+    elsewhere = torch.tensor(json.loads(python("-c", script, tmp_path / "m.pt2").stdout))
+    assert_close(elsewhere, local(torch.arange(12).reshape(3, 4)))
 
 
 def test_the_code_around_a_lookup_is_still_compiled(client):

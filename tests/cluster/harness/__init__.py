@@ -14,7 +14,7 @@ from .container import told_of_memory
 from .direct_connection import DirectConnection, StreamEndedError
 from .lab import Lab
 from .load import Load
-from .process import BIN, ROOT, Process, rowcall, rowcall_json, run, wait_for
+from .process import BIN, LIB, ROOT, Process, rowcall, rowcall_json, run, wait_for
 from .proxy import Proxy
 from .raw_connection import RawConnection
 from .sandbox import Sandbox
@@ -22,6 +22,7 @@ from .server import Cluster, Server
 
 __all__ = [
     "BIN",
+    "LIB",
     "ROOT",
     "Api",
     "Bystander",

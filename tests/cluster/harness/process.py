@@ -11,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
 BIN = Path(os.environ.get("ROWCALL_BIN", ROOT / "build" / "bin")).resolve()
+LIB = BIN.parent / "lib"
 
 # Only a test that is about to fail waits this long, so a busy machine may as well have time.
 PATIENCE = 90

@@ -1,6 +1,6 @@
 """Reads embedding tables from a Rowcall cluster, and publishes them to its repository.
 
-rowcall.torch and rowcall.tensorflow are imported on first use.
+rowcall.onnx, rowcall.torch and rowcall.tensorflow are imported on first use.
 """
 
 import importlib
@@ -22,6 +22,7 @@ from ._errors import (
     UnavailableError,
 )
 from ._importers import read_tables
+from ._native.clients import Engine, Router
 from ._publish import publish
 from ._query import Query, Sparse
 from ._reply import Reply
@@ -37,6 +38,7 @@ __all__ = [
     "DataLossError",
     "DeadlineExceededError",
     "Description",
+    "Engine",
     "Error",
     "FailedPreconditionError",
     "InvalidArgumentError",
@@ -48,6 +50,7 @@ __all__ = [
     "Query",
     "Reply",
     "ResourceExhaustedError",
+    "Router",
     "ServerInfo",
     "Snapshot",
     "Sparse",
@@ -62,6 +65,6 @@ __all__ = [
 if not TYPE_CHECKING:  # A checker would let any misspelt name pass.
 
     def __getattr__(name: str) -> object:
-        if name in ("torch", "tensorflow"):
+        if name in ("onnx", "torch", "tensorflow"):
             return importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""python -m rowcall convert FILE OUT.safetensors, or OUT.txt for only its keys."""
+"""python -m rowcall convert, and python -m rowcall split."""
 
 import argparse
 import contextlib
@@ -12,15 +12,42 @@ from pathlib import Path
 from typing import BinaryIO
 
 from . import _dtypes, _safetensors
-from ._errors import Error, InvalidArgumentError
+from ._errors import Error, InvalidArgumentError, require
 from ._importers import read_tables, tabular
 from ._tables import Table, check_distinct, show_key, to_keys, to_table
+
+_SPLIT = "publish an ONNX model's large tables, and write the graph that looks them up"
+
+
+def _add_split(split: argparse.ArgumentParser) -> None:
+    split.add_argument("source", metavar="MODEL.onnx", type=Path)
+    split.add_argument("repository", metavar="DIR", help="the repository to publish to")
+    split.add_argument("dense", metavar="DENSE.onnx", type=Path, help="the graph to write")
+    split.add_argument(
+        "--model", metavar="M", help="what to publish as; by default, a name for this graph alone"
+    )
+    split.add_argument(
+        "--min-size",
+        metavar="SIZE",
+        type=_size,
+        default="1MiB",
+        help="smaller tables stay in the graph; by default, 1MiB",
+    )
+
+
+def _size(text: str) -> int:
+    """As the programs read it: a bare K, M, G or T is binary."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(I?B)?|B)?", text.upper())
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 4096, 64KiB or 1.5GB")
+    unit: int = (1000 if found[3] == "B" else 1024) ** " KMGT".index(found[2] or " ")
+    return int(float(found[1]) * unit)
 
 
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m rowcall")
     summary = "write a file's embedding tables as safetensors, which the C++ tools read"
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     convert = commands.add_parser("convert", help=summary, description=summary)
     convert.add_argument(
         "file",
@@ -48,7 +75,10 @@ def _parse_arguments() -> argparse.Namespace:
     convert.add_argument(
         "--row-column", metavar="COLUMN|none", help="for OUT.txt, the column with each key's row"
     )
+    _add_split(commands.add_parser("split", help=_SPLIT, description=_SPLIT))
     arguments = parser.parse_args()
+    if arguments.command == "split":
+        return arguments
     if arguments.out.suffix not in (".safetensors", ".txt"):
         convert.error(f"the output's name must end in .safetensors or .txt, unlike {arguments.out}")
     if arguments.out.suffix == ".txt" and (arguments.tensor or arguments.parts_strategy):
@@ -125,14 +155,25 @@ def _convert_keys(arguments: argparse.Namespace) -> None:
     )
 
 
+def _split(arguments: argparse.Namespace) -> None:
+    require("onnx", "onnx", "split")
+    from ._onnx.split import split
+
+    files = arguments.source, arguments.repository, arguments.dense
+    print(*split(*files, arguments.model, arguments.min_size), sep="\n")
+
+
 def _main() -> int:
     arguments = _parse_arguments()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        (_convert_keys if arguments.out.suffix == ".txt" else _convert_tables)(arguments)
+        if arguments.command == "split":
+            _split(arguments)
+        else:
+            (_convert_keys if arguments.out.suffix == ".txt" else _convert_tables)(arguments)
     except (Error, ImportError, OSError, TypeError) as error:
-        print(f"python -m rowcall convert: {error}", file=sys.stderr)
+        print(f"python -m rowcall {arguments.command}: {error}", file=sys.stderr)
         return 1
     return 0
 

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import numbers
 import re
 import time
+import uuid
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from . import _relay, _snapshot
 from ._channels import Call, Channels, process
-from ._credentials import Credentials
+from ._credentials import Credentials, check_credentials
 from ._description import Description
 from ._dtypes import Array
 from ._errors import Error, InvalidArgumentError
 from ._messages import Header
 from ._query import Ids, Query, QueryFields, prepare
 from ._reply import Label, Reply
-from ._session import Deadline, Session, Steps, T
+from ._session import Deadline, GrpcSession, Session, Steps, T
 from ._snapshot import Snapshot
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
+
+living: weakref.WeakValueDictionary[str, _BaseClient] = weakref.WeakValueDictionary()
 
 
 class _BaseClient:
@@ -44,16 +49,27 @@ class _BaseClient:
             timeout: The default for each call, in seconds, retries included.
             credentials: For TLS and a token.
         """
+        addresses = check_addresses(target)
+        self._credentials = check_credentials(credentials)
+        self._channels = Channels(self._credentials)
+        state = {"target": addresses, "credentials": self._credentials}
+        self._start(GrpcSession(addresses), ",".join(addresses), model, timeout, state)
+
+    def _start(
+        self, session: Session, source: str, model: object, timeout: float, state: dict[str, Any]
+    ) -> None:
+        """`state` has the constructor's other arguments, for a pickle."""
         if not isinstance(model, str | None):
             raise TypeError(f"model must be a str, not {model!r}")
-        if not isinstance(credentials, Credentials | None):
-            raise TypeError("credentials must be a rowcall.Credentials")
+        self._session = session
+        self._source = source
         self._model = model
         self._timeout = _check_timeout(timeout)
-        self._credentials = credentials or Credentials()
-        self._session = Session(_addresses(target))
-        self._channels = Channels(self._credentials)
+        self._state = state | {"model": model, "timeout": self._timeout}
         self._closed = False
+        # How a recorded graph names this client, in any process.
+        self._key = json.dumps([type(self).__name__, source, model, uuid.uuid4().hex])
+        living[self._key] = self
 
     @property
     def model(self) -> str | None:
@@ -72,19 +88,15 @@ class _BaseClient:
         return _snapshot.use(self, enclosing or Snapshot(_check_version(version, "version")))
 
     def __repr__(self) -> str:
-        target = ",".join(self._session.addresses)
-        return f"rowcall.{type(self).__name__}({target!r}, model={self._model!r})"
+        return f"rowcall.{type(self).__name__}({self._source!r}, model={self._model!r})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "target": self._session.addresses,
-            "model": self._model,
-            "timeout": self._timeout,
-            "credentials": self._credentials,
-        }
+        return self._state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        _BaseClient.__init__(self, **state)
+        # A user's subclass may take other arguments.
+        own = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("rowcall."))
+        vars(own).get("__init__", _BaseClient.__init__)(self, **state)
 
     def __deepcopy__(self, memo: object) -> Self:
         # A copied model must stay within its client's snapshots.
@@ -267,7 +279,7 @@ class AsyncClient(_BaseClient):
         return await self._channels.call_async(call)
 
 
-def _addresses(target: str | Sequence[str]) -> list[str]:
+def check_addresses(target: str | Sequence[str]) -> list[str]:
     listed = target.split(",") if isinstance(target, str) else target
     if not isinstance(listed, Sequence) or not all(isinstance(item, str) for item in listed):
         raise TypeError(f'target must be "HOST:PORT" or a list of those, not {target!r}')

@@ -33,6 +33,16 @@ class Credentials:
             raise InvalidArgumentError("give token or token_file, not both")
 
 
+def uses_tls(credentials: Credentials) -> bool:
+    return bool(credentials.tls or credentials.tls_server_name or any(_tls_files(credentials)))
+
+
+def check_credentials(credentials: object) -> Credentials:
+    if not isinstance(credentials, Credentials | None):
+        raise TypeError("credentials must be a rowcall.Credentials")
+    return credentials or Credentials()
+
+
 def _tls_files(credentials: Credentials) -> list[str | os.PathLike[str] | None]:
     return [credentials.tls_ca_file, credentials.tls_key_file, credentials.tls_cert_file]
 
@@ -44,9 +54,9 @@ def file_stamps(credentials: Credentials) -> list[tuple[int, int, int]]:
 
 
 def channel_credentials(credentials: Credentials) -> grpc.ChannelCredentials | None:
-    files = _tls_files(credentials)
-    if not (credentials.tls or credentials.tls_server_name or any(files)):
+    if not uses_tls(credentials):
         return None
+    files = _tls_files(credentials)
     return grpc.ssl_channel_credentials(*(Path(f).read_bytes() if f else None for f in files))
 
 

@@ -79,19 +79,24 @@ class Description:
 
     def table(self, name: str, model: str | None = None) -> TableInfo:
         """Finds a table. Without `model`, it is in the only one, or else in "default"."""
-        served = ", ".join(self.models) or "none"
-        if not model:
-            model = next(iter(self.models)) if len(self.models) == 1 else "default"
-            if model not in self.models:
-                raise InvalidArgumentError(f"pass model= to the client; being served: {served}")
-        if model not in self.models:
-            raise NotFoundError(f'there is no model "{model}"; being served: {served}')
+        model = choose_model(self, model)
         tables = self.models[model].tables
         if name not in tables:
             raise NotFoundError(
                 f'model "{model}" has no table "{name}"; it has: {", ".join(tables)}'
             )
         return tables[name]
+
+
+def choose_model(cluster: Description, model: str | None) -> str:
+    served = ", ".join(cluster.models) or "none"
+    if not model:
+        model = next(iter(cluster.models)) if len(cluster.models) == 1 else "default"
+        if model not in cluster.models:
+            raise InvalidArgumentError(f"pass model= to the client; being served: {served}")
+    if model not in cluster.models:
+        raise NotFoundError(f'there is no model "{model}"; being served: {served}')
+    return model
 
 
 def check_row_shape(table: str, found: Sequence[int], expected: tuple[int, ...]) -> None:

@@ -1,6 +1,7 @@
 """A query as callers write it, and as arrays that are ready to send."""
 
 import numbers
+import operator
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict
@@ -106,6 +107,11 @@ class Prepared:
     metric: int = 0
     dtype: DType | None = None
     out: Array | None = None
+    plain: bool = False  # It has only a table and ids.
+
+
+_options = operator.attrgetter(*QueryFields.__annotations__)
+_NO_OPTIONS = (None,) * len(QueryFields.__annotations__)
 
 
 def prepare(query: Query) -> Prepared:
@@ -124,6 +130,8 @@ def prepare(query: Query) -> Prepared:
 
 def _prepare(query: Query) -> Prepared:
     sparse = _as_sparse(query.ids)
+    if sparse is None and all(map(operator.is_, _options(query), _NO_OPTIONS)):
+        return Prepared(query.table, _arrays.to_ids(query.ids, "ids"), plain=True)
     prepared = Prepared(
         query.table,
         _arrays.to_ids(sparse.values if sparse else query.ids, "ids"),

@@ -58,7 +58,7 @@ def _deliver(values: Array, query: Prepared) -> Array:
     if query.out is None:
         # A view of the message would be read-only and unaligned, which in-place arithmetic,
         # torch.from_numpy and BLAS all object to.
-        return values if values.flags.owndata else values.copy()
+        return values if values.flags.writeable else values.copy()
     if query.out.shape != values.shape:
         raise InvalidArgumentError(
             f'table "{query.table}": out has shape {query.out.shape}, but the result has '

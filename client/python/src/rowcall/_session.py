@@ -7,6 +7,7 @@ their errors. The blocking and the asyncio client differ only in how they run on
 import random
 import re
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from typing import TypeAlias, TypeVar
@@ -48,18 +49,27 @@ class Deadline:
         return min(self._end - time.monotonic(), 1e8)
 
 
-class Session:
+class Session(ABC):
     """What a client remembers between calls. Thread-safe: a stale value costs only a retry."""
 
-    def __init__(self, addresses: Sequence[str]) -> None:
-        self.addresses = addresses
-        # Staying with one server keeps versions from falling. A random one spreads clients out.
-        self._preferred = random.SystemRandom().randrange(len(addresses))
+    def __init__(self) -> None:
         self._cluster: Description | None = None
         self._trusted = Deadline(0)
 
+    @abstractmethod
+    def _describe(self, deadline: Deadline) -> Steps[bytes]: ...
+
+    @abstractmethod
+    def _request(
+        self, header: Header, queries: Sequence[Prepared], deadline: Deadline
+    ) -> Steps[Answer]: ...
+
+    @abstractmethod
+    def _is_worth_sending(self, queries: Sequence[Prepared], model: str) -> bool:
+        """Whether to try the lookup whole, before asking for the limits."""
+
     def describe(self, deadline: Deadline) -> Steps[Description]:
-        cluster = decode_description((yield from self._call("Describe", b"", deadline)))
+        cluster = decode_description((yield from self._describe(deadline)))
         self._cluster, self._trusted = cluster, Deadline(1)
         return cluster
 
@@ -89,7 +99,7 @@ class Session:
         self, header: Header, queries: Sequence[Prepared], deadline: Deadline
     ) -> Steps[Answer]:
         refusal = None
-        if _split.is_small(queries) and not self._known_too_large(queries, header.model):
+        if self._is_worth_sending(queries, header.model):
             try:
                 return (yield from self._request(header, queries, deadline))
             except ResourceExhaustedError as error:
@@ -146,6 +156,22 @@ class Session:
                     joiners[piece.number].add(piece, piece.positions, result)
         results.update((number, joiner.finish()) for number, joiner in joiners.items())
         return Answer(version, [results[n] for n in sorted(results)], tuple(sorted(failed_shards)))
+
+
+class GrpcSession(Session):
+    """Yields calls of the public API, to one address after another until one answers."""
+
+    def __init__(self, addresses: Sequence[str]) -> None:
+        super().__init__()
+        self.addresses = addresses
+        # Staying with one server keeps versions from falling. A random one spreads clients out.
+        self._preferred = random.SystemRandom().randrange(len(addresses))
+
+    def _is_worth_sending(self, queries: Sequence[Prepared], model: str) -> bool:
+        return _split.is_small(queries) and not self._known_too_large(queries, model)
+
+    def _describe(self, deadline: Deadline) -> Steps[bytes]:
+        return self._call("Describe", b"", deadline)
 
     def _request(
         self, header: Header, queries: Sequence[Prepared], deadline: Deadline

@@ -44,6 +44,7 @@ class Piece(NamedTuple):
     # query's result.
     positions: Array | None = None
     outer_shape: tuple[int, ...] = ()
+    out: Array | None = None  # For the whole query's result.
 
 
 def is_small(queries: Sequence[Prepared]) -> bool:
@@ -87,7 +88,7 @@ class Joiner:
         self._unavailable: list[Array] = []
 
     def add(self, run: Piece, positions: Array, result: Result) -> None:
-        values, out = result.values, run.query.out
+        values, out = result.values, run.out
         if self._values is None:
             row_shape = values.shape[1:] if run.query.score_against is None else ()
             shape = run.outer_shape + row_shape
@@ -161,7 +162,7 @@ def _cut(number: int, query: Prepared, table: TableInfo, limit: Cost) -> Iterato
     runs = _bag_runs if query.combiner else _row_runs
     most_items = max(1, min(limit.bags, limit.reply_bytes // _item_bytes(query, table)))
     for run, positions in runs(query, query.ids.ravel(), most_items, limit):
-        yield Piece(number, run, positions, _outer_shape(query))
+        yield Piece(number, replace(run, out=None), positions, _outer_shape(query), query.out)
 
 
 def _spans(ends: Array, most: int, most_items: int) -> Iterator[tuple[int, int]]:

@@ -1,7 +1,7 @@
 """PyTorch modules whose rows are in a Rowcall cluster. They are for inference: no gradients flow.
 
 Each forward is one lookup. Run a model inside `with client.snapshot():` to make all its layers
-read one version. A lookup runs in Python, so the modules refuse to be traced, scripted or exported.
+read one version. torch.compile and torch.export record a lookup as an operator.
 """
 
 import sys
@@ -12,7 +12,6 @@ from types import MappingProxyType
 from typing import Any, Literal, Protocol, TypedDict
 
 from ._client import Client
-from ._description import check_row_shape
 from ._errors import InvalidArgumentError, missing_extra
 from ._query import Combiner, Id, OnMissing, Query
 
@@ -88,22 +87,19 @@ class _Layer(Remote):
     def extra_repr(self) -> str:
         return f"{self.table!r}, {self.num_embeddings}, {self.embedding_dim}"
 
-    def _read(self, ids: torch.Tensor, outer_axes: int, **fields: Any) -> torch.Tensor:
+    def _read(self, tensors: list[Any], **fields: Any) -> torch.Tensor:
         fields.update(on_missing=self.on_missing, default_id=self.default_id)
         if self.max_norm is not None:
             fields.update(max_norm=self.max_norm, norm_type=self.norm_type)
-        query = Query(self.table, ids, dtype=self._like.dtype, **fields)
-        rows = self._fetch({0: query}, ids.device)[0]
-        check_row_shape(self.table, rows.shape[outer_axes:], (self.embedding_dim,))
-        return rows
+        return self._fetch([self._read_of(self.table, [self.embedding_dim], **fields)], tensors)[0]
 
 
 class Embedding(_Layer):
     """torch.nn.Embedding over a served table. The result is on the input's device."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        self._check_not_recorded()
-        return self._read(input, input.ndim)
+        self._check_not_traced()
+        return self._read([input])
 
 
 class EmbeddingBag(_Layer):
@@ -142,7 +138,7 @@ class EmbeddingBag(_Layer):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        self._check_not_recorded()
+        self._check_not_traced()
         if per_sample_weights is not None and self.mode != "sum":
             raise InvalidArgumentError(f'per_sample_weights needs mode "sum", not "{self.mode}"')
         if input.dim() != (2 if offsets is None else 1):
@@ -154,13 +150,14 @@ class EmbeddingBag(_Layer):
             if per_sample_weights is not None:
                 per_sample_weights = per_sample_weights.values()
         elif offsets is not None and not self.include_last_offset:
-            offsets = torch.cat([offsets, offsets.new_tensor([len(input)])])
+            offsets = torch.cat([offsets, offsets.new_full((1,), input.shape[0])])
+        if offsets is not None and not torch.compiler.is_compiling() and offsets[:1].any():
+            raise InvalidArgumentError(f"offsets must start at 0, not {int(offsets[0])}")
         return self._read(
-            input,
-            outer_axes=1,
+            [tensor for tensor in (input, offsets, per_sample_weights) if tensor is not None],
             combiner=self.mode,
-            offsets=offsets,
-            weights=per_sample_weights,
+            offsets=offsets is not None,
+            weights=per_sample_weights is not None,
             padding_id=self.padding_idx,
         )
 
@@ -261,34 +258,35 @@ class EmbeddingBagCollection(Remote):
         ]
 
     def forward(self, features: _KeyedJaggedTensor) -> KeyedTensor:
-        self._check_not_recorded()
+        self._check_not_traced()
         keys, ids = features.keys(), features.values()
         if getattr(features, "variable_stride_per_key", bool)():
             raise InvalidArgumentError("the features differ in batch size; expand them to one")
         weights = features.weights_or_none() if self._is_weighted else None
         if self._is_weighted and weights is None:
             raise InvalidArgumentError("is_weighted is set, but the features have no weights")
-        lengths = features.lengths().cpu().reshape(len(keys), -1)
-        ends = [0, *lengths.sum(1).cumsum(0).tolist()]
-        queries = {}
-        for number, (feature, table, pooling) in enumerate(self._bags):
+        lengths = features.lengths()
+        offsets = torch.cat([lengths.new_zeros(1, dtype=torch.int64), lengths.cumsum(0)])
+        batch = lengths.shape[0] // len(keys)
+        reads, tensors = [], []
+        for feature, table, pooling in self._bags:
             if feature not in keys:
                 raise InvalidArgumentError(f'feature "{feature}" is not among {", ".join(keys)}')
-            at = keys.index(feature)
-            span = slice(ends[at], ends[at + 1])
-            queries[number] = Query(
-                table,
-                ids[span],
-                combiner=pooling,
-                lengths=lengths[at],
-                weights=None if weights is None else weights[span],
-                dtype=self._like.dtype,
-                **self._missing.get(table, _Missing()),
+            reads.append(
+                self._read_of(
+                    table,
+                    self._row_shapes.get(table, ()),
+                    combiner=pooling,
+                    offsets=True,
+                    weights=weights is not None,
+                    **self._missing.get(table, {}),
+                )
             )
-        pooled = self._fetch(queries, ids.device)
-        for (_, table, _), rows in zip(self._bags, pooled, strict=True):
-            if table in self._row_shapes:
-                check_row_shape(table, rows.shape[1:], self._row_shapes[table])
+            # Its offsets choose the feature's own ids, which no graph could slice out.
+            first = keys.index(feature) * batch
+            tensors += [ids, offsets[first : first + batch + 1]]
+            tensors += [] if weights is None else [weights]
+        pooled = self._fetch(reads, tensors)
         keyed = getattr(sys.modules.get("torchrec"), "KeyedTensor", KeyedTensor)
         return keyed(self._keys, [rows.shape[1] for rows in pooled], torch.cat(pooled, dim=1))
 

@@ -17,7 +17,8 @@ from .._importers.state_dict import find_collection
 from .._query import Query
 from .._reply import Reply
 from . import collision
-from .remote import Remote, find_tables, to_torch
+from .operator import to_torch
+from .remote import Remote, find_tables
 
 
 @dataclass(frozen=True, eq=False)
