@@ -3,7 +3,7 @@
 # no network, when everything is there already.
 #
 #   deploy/install-deps.sh           to build and test: packages, and Python's in .venv
-#   deploy/install-deps.sh build     only to build the programs
+#   deploy/install-deps.sh build     only to build the programs, or the wheel
 #   deploy/install-deps.sh runtime   only to run programs that were built elsewhere
 #   deploy/install-deps.sh ci        all of the first, with linters and the deployment tests' tools
 set -euo pipefail
@@ -18,11 +18,11 @@ build=(
   build-essential ccache cmake grpc-proto libabsl-dev libcli11-dev libfast-float-dev
   libgoogle-perftools-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libssl-dev
   libxxhash-dev libzip-dev ninja-build nlohmann-json3-dev pkg-config prometheus-cpp-dev
-  protobuf-compiler protobuf-compiler-grpc zlib1g-dev
+  protobuf-compiler protobuf-compiler-grpc python3-venv zlib1g-dev
 )
 test=(
   ca-certificates iproute2 libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev openssl
-  python3-dev python3-venv strace
+  python3-dev strace
 )
 # The tests and benchmarks start these themselves.
 servers=(memcached redis-server)

@@ -23,11 +23,12 @@ needs_namespaces = pytest.mark.skipif(
 )
 
 
-def debootstrap(root):
+def debootstrap(root, *packages):
     """Makes `root` a fresh Debian 12, from the mirror that apt is using."""
     mirrors = run("apt-get", "indextargets", "--format=$(REPO_URI)", "Release: bookworm").stdout
     assert mirrors, "apt has no package lists; run apt-get update"
-    run("debootstrap", "--variant=minbase", "bookworm", root, min(mirrors.split()), timeout=1800)
+    flags = "--variant=minbase", *(f"--include={package}" for package in packages)
+    run("debootstrap", *flags, "bookworm", root, min(mirrors.split()), timeout=1800)
     return root
 
 
