@@ -86,18 +86,28 @@ class FollowingEngine final : public Engine {
   }
 
   absl::Status Poll(const std::stop_token& stop) {
+    for (auto& [name, follower] : followers_) {
+      // Lookups must not go on reading such a file while a version loads.
+      if (follower.CheckFiles()) Switch(absl::OkStatus());
+    }
     absl::Status status = FindModels();
-    std::vector<HeldModel> models;
     for (auto& [name, follower] : followers_) {
       status.Update(Annotate(follower.Poll(stop), "model " + Quote(name)));
+    }
+    Switch(status);
+    return status;
+  }
+
+  void Switch(const absl::Status& problem) {
+    std::vector<HeldModel> models;
+    for (const auto& [name, follower] : followers_) {
       HeldModel held = follower.held();
       if (!held.snapshots.empty()) models.push_back(std::move(held));
     }
     std::shared_ptr<Engine> next = MakeEngine(
-        std::move(models), options_.limits, std::string(Message(status)));
+        std::move(models), options_.limits, std::string(Message(problem)));
     const MutexLock lock(mutex_);
     current_.swap(next);  // The old one is freed after the lock.
-    return status;
   }
 
   const std::string directory_;

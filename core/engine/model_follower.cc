@@ -6,17 +6,22 @@
 
 #include "core/base/status.h"
 #include "core/engine/load_models.h"
+#include "core/repository/model_folder.h"
 
 namespace rowcall {
 
 absl::Status ModelFollower::Poll(const std::stop_token& stop) {
   ForgetExpired();
-  CheckFiles();
   const uint64_t serving =
       versions_.empty() ? 0 : versions_.back().snapshot->model->version;
   // After damage the same version will do, if its files have been put right.
-  const uint64_t above = damage_.ok() ? serving : serving - 1;
-  ASSIGN_OR_RETURN(const VersionList list, ListVersions(path_, above));
+  ASSIGN_OR_RETURN(VersionList list,
+                   ListVersions(path_, damage_.ok() ? serving : serving - 1));
+  // A folder that was made anew counts its versions from 1 again.
+  if (serving > 0 && list.highest <= serving &&
+      WrittenAt(serving) != written_) {
+    ASSIGN_OR_RETURN(list, ListVersions(path_));
+  }
   if (list.dropped_at > serving) {
     versions_.clear();
     expiries_.clear();
@@ -65,22 +70,36 @@ void ModelFollower::ForgetExpired() {
   }
 }
 
-void ModelFollower::CheckFiles() {
+bool ModelFollower::CheckFiles() {
   for (const LoadedVersion& version : versions_) {
     for (const auto& table : version.snapshot->tables) {
       damage_.Update(table->CheckFiles());
     }
   }
+  return !damage_.ok();
+}
+
+std::filesystem::file_time_type ModelFollower::WrittenAt(
+    uint64_t version) const {
+  std::error_code ignored;
+  return std::filesystem::last_write_time(
+      fmt::format("{}/{}/{}/{}", path_.repository, path_.model, version,
+                  kManifestFile),
+      ignored);
 }
 
 absl::Status ModelFollower::Load(uint64_t version,
                                  const std::stop_token& stop) {
   const auto sound = damage_.ok() ? std::span<const LoadedVersion>(versions_)
                                   : std::span<const LoadedVersion>();
+  const auto written = WrittenAt(version);
   ASSIGN_OR_RETURN(const auto plan,
                    LoadPlan::CreateMapped(path_, version, sound));
   ASSIGN_OR_RETURN(LoadedVersion loaded, plan->Load(LoadThreads(), stop));
-  if (!std::exchange(damage_, absl::OkStatus()).ok()) {
+  written_ = written;
+  if (!std::exchange(damage_, absl::OkStatus()).ok() ||
+      (!versions_.empty() &&
+       version <= versions_.back().snapshot->model->version)) {
     versions_.clear();
     expiries_.clear();
   }

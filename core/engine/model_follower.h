@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <filesystem>
 #include <map>
 #include <stop_token>
 #include <utility>
@@ -26,6 +27,10 @@ class ModelFollower {
   ModelFollower(ModelPath path, absl::Duration grace_period)
       : path_(std::move(path)), grace_period_(grace_period) {}
 
+  // Returns whether a mapped file has been written to. Lookups then fail until
+  // Poll() has loaded a sound version.
+  bool CheckFiles();
+
   // Looks at the model's folder once, and loads what is new. An error says why
   // a newer version is not held; held() stays usable.
   absl::Status Poll(const std::stop_token& stop);
@@ -40,13 +45,15 @@ class ModelFollower {
   };
 
   void ForgetExpired();
-  void CheckFiles();
+  // When its manifest was written; an error gives the earliest time.
+  std::filesystem::file_time_type WrittenAt(uint64_t version) const;
   absl::Status Load(uint64_t version, const std::stop_token& stop);
 
   ModelPath path_;
   absl::Duration grace_period_;
-  std::vector<LoadedVersion> versions_;     // Ascending.
-  std::deque<Clock::time_point> expiries_;  // Of all of those but the last.
+  std::vector<LoadedVersion> versions_;      // Ascending.
+  std::deque<Clock::time_point> expiries_;   // Of all of those but the last.
+  std::filesystem::file_time_type written_;  // Of the last.
   std::map<uint64_t, Refusal> refused_;
   absl::Status damage_;  // Of a mapped file.
 };

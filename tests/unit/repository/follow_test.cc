@@ -109,6 +109,20 @@ TEST_F(FollowTest, ReadsOnWhenItsFilesAreGone) {
   });
 }
 
+TEST_F(FollowTest, StartsAgainWithAFolderThatWasMadeAnew) {
+  ModelFollower follower(path_, absl::Hours(1));
+  float stamp = 0;
+  for (const int versions : {2, 2, 1}) {
+    std::filesystem::remove_all(PathOf(""));
+    absl::SleepFor(absl::Milliseconds(20));  // A file's time is coarse.
+    const Rows rows = Sequence(3, stamp += 10);
+    for (int i = 0; i < versions; ++i) PublishRows(rows);
+    ASSERT_THAT(follower.Poll({}), IsOk());
+    EXPECT_THAT(Held(follower), ElementsAre(versions));
+    EXPECT_EQ(Serving(follower), rows);
+  }
+}
+
 TEST_F(FollowTest, FindsNewModelsAndForgetsDroppedOnes) {
   EXPECT_THAT(Engine::Follow(path_.repository, {}),
               Fails(Code::kNotFound, "is not a repository"));
