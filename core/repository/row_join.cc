@@ -78,7 +78,7 @@ class Dealer {
   std::array<Spill, kPiles> piles_;
 };
 
-absl::StatusOr<std::vector<Pile>> DealAgain(Pile pile, int level) {
+absl::StatusOr<std::vector<Pile>> DealAgain(const Pile& pile, int level) {
   Dealer dealer(pile.row_bytes, level);
   RETURN_IF_ERROR(pile.ForEach(std::bind_front(&Dealer::Add, &dealer)));
   return dealer.Finish();
@@ -187,8 +187,10 @@ class RowJoin {
         continue;
       }
       Piles smaller;
-      ASSIGN_OR_RETURN(smaller.first, DealAgain(std::move(left), level + 1));
-      ASSIGN_OR_RETURN(smaller.second, DealAgain(std::move(right), level + 1));
+      ASSIGN_OR_RETURN(smaller.first,
+                       DealAgain(std::exchange(left, {}), level + 1));
+      ASSIGN_OR_RETURN(smaller.second,
+                       DealAgain(std::exchange(right, {}), level + 1));
       RETURN_IF_ERROR(Pair(std::move(smaller), level + 1));
     }
     return absl::OkStatus();
