@@ -34,15 +34,14 @@ class BoundRead {
     outer_axes_ =
         read.has_offsets ? 1 : ids_.shape.size() - (read.combiner == 0 ? 0 : 1);
 
-    // Bags may cover only a window of the ids. The library judges other
-    // offsets.
-    if (!offsets.empty() && 0 <= offsets.front() &&
+    // The library refuses offsets or weights that make no such window.
+    if (read.is_window && (!read.has_weights || weights.size() == ids.size()) &&
+        !offsets.empty() && 0 <= offsets.front() &&
         offsets.front() <= offsets.back() &&
         offsets.back() <= std::ssize(ids)) {
       const int64_t first = offsets.front();
       const size_t count = offsets.back() - first;
-      if (weights.size() == ids.size() && read.has_weights)
-        weights = weights.subspan(first, count);
+      if (read.has_weights) weights = weights.subspan(first, count);
       ids = ids.subspan(first, count);
       if (first > 0) {
         for (const int64_t offset : offsets)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <span>
 #include <string_view>
 
@@ -49,6 +50,12 @@ T TakeRequired(Json& fields, const char* name) {
   throw Error(fmt::format("a query has no \"{}\"", name));
 }
 
+std::optional<double> TakeReal(Json& fields, const char* name) {
+  const std::optional<Json> value = Take<Json>(fields, name);
+  if (!value) return std::nullopt;
+  return *value == "inf" ? HUGE_VAL : value->get<double>();
+}
+
 Read ParseRead(Json fields, const Settings& settings) {
   if (!fields.contains("on_missing")) {
     for (const char* name : {"on_missing", "default_id"}) {
@@ -61,11 +68,12 @@ Read ParseRead(Json fields, const Settings& settings) {
       .dtype = NumberOf("dtype", TakeRequired<std::string>(fields, "dtype"),
                         kDTypes),
       .has_offsets = Take<bool>(fields, "offsets").value_or(false),
+      .is_window = Take<bool>(fields, "window").value_or(false),
       .has_weights = Take<bool>(fields, "weights").value_or(false),
       .wrap = std::max<int64_t>(Take<int64_t>(fields, "wrap").value_or(0), 0),
       .padding_id = Take<int64_t>(fields, "padding_id"),
-      .max_norm = Take<double>(fields, "max_norm"),
-      .norm_type = Take<double>(fields, "norm_type")};
+      .max_norm = TakeReal(fields, "max_norm"),
+      .norm_type = TakeReal(fields, "norm_type")};
   read.element_type = kElementTypes.at(read.dtype - 1);
   if (const auto name = Take<std::string>(fields, "combiner")) {
     read.combiner = NumberOf("combiner", *name, kCombiners);

@@ -19,6 +19,7 @@ struct Read {
   int element_type = 0;  // ONNX's number for `dtype`.
   int32_t combiner = 0;
   bool has_offsets = false;
+  bool is_window = false;  // The offsets may leave ids out.
   bool has_weights = false;
   int64_t wrap = 0;  // Added to a negative id.
   std::optional<int64_t> padding_id;

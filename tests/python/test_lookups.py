@@ -114,8 +114,8 @@ def test_empty_lists_keep_their_meaning(client):
 @pytest.mark.parametrize("order", "CF")
 def test_out_is_filled_and_returned(client, limited, count, order):
     ids = np.arange(count) % 100
-    for caller in client, limited:
-        out = np.zeros((count, 6), np.float64, order)
+    for caller, dtype in (client, "<f8"), (client, ">f4"), (limited, "<f8"):
+        out = np.zeros((count, 6), dtype, order)
         assert caller.lookup("items", ids, out=out) is out
         assert_array_equal(out, ITEMS[ids])
 

@@ -180,19 +180,38 @@ def test_a_dense_graph_never_reads_another_trainings_tables(tmp_path):
     def train(number, *flags, status=0):
         path = tmp_path / str(number) / "ranker.onnx"
         path.parent.mkdir(exist_ok=True)
-        save_graph(path, GATHER, t=TABLE + number, scale=np.float32(number)[...])
+        save_graph(path, GATHER, t=TABLE + number, scale=np.float32(max(number, 2))[...])
         return split(path, tmp_path / "repository", *flags, status=status)
 
     graphs = [train(number)[0] for number in (1, 2)]
     for number, dense in enumerate(graphs, 1):
         [found] = session(dense, repository=tmp_path / "repository").run(None, {"ids": [3]})
-        assert_array_equal(found, number * (TABLE[3:4] + number))
+        assert_array_equal(found, 2 * (TABLE[3:4] + number))
 
     assert 'version 1 of model "named"' in train(1, "--model=named")[1]
-    assert 'version 2 of model "named"' in train(1, "--model=named")[1]
+    rowcall.publish(tmp_path / "repository", {"t": TABLE}, model="named")
+    assert 'version 3 of model "named"' in train(2, "--model=named")[1]
     dense, report = train(3, "--model=named", status=1)
-    assert "the tables of another dense graph" in report
+    assert "was not split from this dense graph" in report
     assert list(dense.parent.iterdir()) == [dense.with_name("ranker.onnx")]
+
+
+def test_a_table_in_a_constant_node_moves_too(tmp_path):
+    values = ", ".join(map(str, range(400)))
+    text = f"""g (int64[N] ids) => (float[] rows) {{
+        t = Constant<value = float[50, 8] {{{values}}}>()
+        rows = Gather(t, ids)
+    }}"""
+    assert len(check_same(tmp_path, text, {"ids": np.arange(3)})[0]) == 1
+
+
+@pytest.mark.parametrize(("asked", "outputs"), [("wanted", ""), ("newest", ", int64 read")])
+def test_a_graph_that_wires_its_own_versions_is_refused(tmp_path, asked, outputs):
+    text = f"""g (int64[N] ids, int64 wanted) => (float[] rows{outputs}) {{
+        read, rows = ai.rowcall.Lookup<model = "m", queries = "[{{}}]">({asked}, ids)
+    }}"""
+    source = save_graph(tmp_path / "model.onnx", text, newest=np.array(0))
+    assert "before you wire its versions" in split(source, tmp_path / "repository", status=1)[1]
 
 
 def external(location, shape, offset=0):
@@ -269,6 +288,18 @@ def test_a_swapped_model_exports_to_the_operator_with_no_table_in_the_process(tm
         batch = batch_of([0, 3, 0, 1, 2])
         [found] = session(path, repository=tmp_path / "repository").run(None, feed(batch))
         assert_allclose(found, local(**batch), atol=1e-5)
+
+
+def test_an_export_keeps_a_layers_options_and_refuses_float_ids(tmp_path):
+    rowcall.publish(tmp_path / "repository", {"t": TABLE})
+    with rowcall.Engine(tmp_path / "repository") as engine:
+        options = {"max_norm": np.float32(1.5), "norm_type": float("inf")}
+        layer, ids = rowcall.torch.Embedding(engine, "t", **options).eval(), torch.arange(50)
+        torch.onnx.export(layer, (ids,), tmp_path / "layer.onnx", input_names=["ids"])
+        served = session(tmp_path / "layer.onnx", repository=tmp_path / "repository")
+        assert_array_equal(served.run(None, {"ids": ids.numpy()})[0], layer(ids))
+        with pytest.raises(Exception, match="ids must be integers"):
+            torch.onnx.export(layer, (ids.float(),), tmp_path / "layer.onnx")
 
 
 @pytest.mark.download

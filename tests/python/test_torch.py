@@ -82,6 +82,19 @@ def test_embedding_bag(client, mode, options):
         remote(IDS)
 
 
+def test_offsets_weights_and_lengths_must_fit_the_ids(client):
+    bag = rowcall.torch.EmbeddingBag(client, "t", mode="sum", include_last_offset=True)
+    for offsets, weights in ([0, 1, 7], None), ([1, 8], None), ([0, 8], torch.ones(9)):
+        with pytest.raises(rowcall.InvalidArgumentError, match=r"offsets|weights"):
+            bag(IDS, torch.tensor(offsets), weights)
+    features = SimpleNamespace(keys=lambda: ["t", "u"], values=lambda: IDS)
+    features.lengths = lambda: torch.tensor([[1, 1], [2, 4]])
+    assert torch.equal(collection_of(client, "t")(features)["t"], WEIGHT[IDS[:2]])
+    features.lengths = lambda: torch.tensor([1, 1, 6])
+    with pytest.raises(RuntimeError, match="invalid for input of size 3"):
+        collection_of(client, "t")(features)
+
+
 def test_results_follow_the_modules_type(client):
     assert torch.equal(rowcall.torch.Embedding(client, "narrow")(IDS), WEIGHT.bfloat16()[IDS])
     assert torch.equal(rowcall.torch.Embedding(client, "t").half()(IDS), WEIGHT.half()[IDS])
@@ -325,6 +338,17 @@ def test_a_graph_looks_up_on_every_call(live, graph, kind):
     assert torch.equal(recorded(ids), -first)
     with pytest.raises(IndexError, match="id 21"):
         recorded(ids + 20)
+
+
+def test_inductor_does_not_freeze_the_rows_of_fixed_ids(live):
+    from torch._inductor.constant_folding import constant_fold
+
+    live.publish({"positions": WEIGHT})
+    model = WithFixedIds(rowcall.torch.Embedding(live.client, "positions"), IDS)
+    graph = torch.export.export(model, (torch.zeros(1),)).module()
+    constant_fold(graph)
+    live.publish({"positions": -WEIGHT})
+    assert torch.equal(graph(torch.zeros(1)), -WEIGHT[IDS])
 
 
 @torch.no_grad()

@@ -24,7 +24,9 @@ def _add_split(split: argparse.ArgumentParser) -> None:
     split.add_argument("repository", metavar="DIR", help="the repository to publish to")
     split.add_argument("dense", metavar="DENSE.onnx", type=Path, help="the graph to write")
     split.add_argument(
-        "--model", metavar="M", help="what to publish as; by default, a name for this graph alone"
+        "--model",
+        metavar="M",
+        help="what to publish as; by default, a name for this training alone",
     )
     split.add_argument(
         "--min-size",

@@ -19,6 +19,7 @@ class Read(_Required, total=False):
 
     combiner: Combiner
     offsets: bool
+    window: bool
     weights: bool
     wrap: int
     padding_id: int

@@ -52,6 +52,8 @@ class Deadline:
 class Session(ABC):
     """What a client remembers between calls. Thread-safe: a stale value costs only a retry."""
 
+    _grace_option = "the servers' --grace-period"
+
     def __init__(self) -> None:
         self._cluster: Description | None = None
         self._trusted = Deadline(0)
@@ -90,7 +92,7 @@ class Session(ABC):
                 if not pinned.version:
                     raise
                 raise FailedPreconditionError(
-                    f"{error}; start a new snapshot, or raise the servers' --grace-period"
+                    f"{error}; start a new snapshot, or raise {self._grace_option}"
                 ) from None
             if _snapshot.settle(snapshot, answer.version):
                 return answer

@@ -151,8 +151,6 @@ class EmbeddingBag(_Layer):
                 per_sample_weights = per_sample_weights.values()
         elif offsets is not None and not self.include_last_offset:
             offsets = torch.cat([offsets, offsets.new_full((1,), input.shape[0])])
-        if offsets is not None and not torch.compiler.is_compiling() and offsets[:1].any():
-            raise InvalidArgumentError(f"offsets must start at 0, not {int(offsets[0])}")
         return self._read(
             [tensor for tensor in (input, offsets, per_sample_weights) if tensor is not None],
             combiner=self.mode,
@@ -265,9 +263,9 @@ class EmbeddingBagCollection(Remote):
         weights = features.weights_or_none() if self._is_weighted else None
         if self._is_weighted and weights is None:
             raise InvalidArgumentError("is_weighted is set, but the features have no weights")
-        lengths = features.lengths()
+        lengths = features.lengths().reshape(len(keys), -1)
+        batch, lengths = lengths.shape[1], lengths.flatten()
         offsets = torch.cat([lengths.new_zeros(1, dtype=torch.int64), lengths.cumsum(0)])
-        batch = lengths.shape[0] // len(keys)
         reads, tensors = [], []
         for feature, table, pooling in self._bags:
             if feature not in keys:
@@ -278,6 +276,7 @@ class EmbeddingBagCollection(Remote):
                     self._row_shapes.get(table, ()),
                     combiner=pooling,
                     offsets=True,
+                    window=True,
                     weights=weights is not None,
                     **self._missing.get(table, {}),
                 )

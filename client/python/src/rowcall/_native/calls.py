@@ -153,7 +153,7 @@ _LISTS = (
 
 
 def _takes_result(out: Array) -> bool:
-    return out.flags.c_contiguous and out.flags.aligned
+    return out.flags.c_contiguous and out.flags.aligned and out.dtype.isnative
 
 
 def _values(owned: _OwnedReply, result: CResult) -> Array:

@@ -1,6 +1,7 @@
 """rowcall.Router and rowcall.Engine."""
 
 import functools
+import math
 import os
 import ssl
 import threading
@@ -31,6 +32,8 @@ class _NativeSession(Session):
     def __init__(self, settings: dict[str, str]) -> None:
         super().__init__()
         self._settings = settings
+        if "repository" in settings:
+            self._grace_option = "the Engine's grace_period"
         self._has_threads = settings.get("follow") != "false"
         # By process, since a fork leaves threads behind and may leave a lock held.
         self._handles: dict[int, Handle] = {}
@@ -165,9 +168,9 @@ class Engine(_NativeClient):
             grace_period: For how many seconds a replaced version still answers snapshots.
         """
         source = os.path.abspath(os.fsdecode(repository))
-        if not grace_period >= 0:
+        if not 0 <= grace_period < math.inf:
             raise InvalidArgumentError(
-                f"grace_period must be 0 seconds or more, not {grace_period}"
+                f"grace_period must be a finite number of seconds, not {grace_period}"
             )
         settings = {
             "repository": source,

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from .. import _dtypes
+from .._errors import InvalidArgumentError
 from .._read import ONNX_DOMAIN, ONNX_OPERATOR, Read, count_tensors
 from .bags import Bags, find_bags
 from .scope import Scope, Value, defined, needs, subgraphs
@@ -45,7 +46,7 @@ class Rewriter:
     def find(self, tables: Mapping[str, Read]) -> None:
         """`tables` has a plain read of each initializer that may move."""
         for node in self._graph.node:
-            if (node.domain, node.op_type) == (ONNX_DOMAIN, ONNX_OPERATOR):
+            if _is_lookup(node):
                 self._take_apart(node)
                 continue
             value = self._scope.value(node.output[0])
@@ -152,14 +153,30 @@ class Rewriter:
 
     def _take_apart(self, node: NodeProto) -> None:
         """An exporter wrote this request, which may be able to join others."""
+        self._check_version_is_free(node)
         attributes = {each.name: each.s.decode() for each in node.attribute}
         inputs = list(node.input[1:])
         for read, output in zip(json.loads(attributes["queries"]), node.output[1:], strict=True):
             own, inputs = inputs[: count_tensors(read)], inputs[count_tensors(read) :]
             self._lookups[output] = Lookup(read, own, output, model=attributes["model"])
 
+    def _check_version_is_free(self, node: NodeProto) -> None:
+        """Joining requests wires their versions anew."""
+        asked = self._scope.value(node.input[0])
+        known = asked.constant()
+        chosen = not (_is_lookup(asked.node) or (known is not None and not known.any()))
+        others = (needs(other) for other in self._graph.node if not _is_lookup(other))
+        if chosen or node.output[0] in {v.name for v in self._graph.output}.union(*others):
+            raise InvalidArgumentError(
+                "the graph chooses the version of a lookup or uses it, which a split would undo; "
+                "split the model before you wire its versions"
+            )
+
     def _add_bags(self, value: Value, bags: Bags, rows: Read) -> None:
         read: Read = {**rows, "combiner": bags.combiner, "offsets": True}
+        # For other combiners, the exporters disagree on ids beyond the last offset.
+        if bags.combiner == "sum":
+            read["window"] = True
         lookup = Lookup(read, [], value.name, bags.table.name)
         zero, one = (self._feed(lookup, _constant(self._new_name("index"), [n])) for n in (0, 1))
         end = self._feed(lookup, self._node("Add", bags.size.name, one))
@@ -188,6 +205,10 @@ class Rewriter:
             number += 1
         self._taken.add(name)
         return name
+
+
+def _is_lookup(node: NodeProto | None) -> bool:
+    return node is not None and (node.domain, node.op_type) == (ONNX_DOMAIN, ONNX_OPERATOR)
 
 
 def _all_names(graph: GraphProto) -> set[str]:

@@ -2,19 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import xxhash
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
+from .._dtypes import Array
 from .._errors import FailedPreconditionError, InvalidArgumentError
 from .._publish import check_destination, publish
 from .._publisher.folder import ModelFolder
 from .._read import ONNX_DOMAIN, Read
 from . import files
 from .rewrite import ELEMENT_TYPES, Lookup, Rewriter
-from .scope import Scope, subgraphs
+from .scope import Scope, is_a, subgraphs
 
 _DTYPES = {number: name for name, number in ELEMENT_TYPES.items()}
 # The key, in a version's metadata, of the digest of the graph that it was split from.
@@ -33,6 +34,7 @@ def split(
         raise InvalidArgumentError(f"there is no folder {dense.parent} for the dense graph")
     model = files.load(source)
     graph = model.graph
+    _lift_constants(graph, min_size)
     large = {t.name: t for t in graph.initializer if files.size_of(t) >= max(min_size, 1)}
     reads = _plain_reads([tensor for tensor in large.values() if _can_be_a_table(tensor)])
     gathered = _gathered(graph, Scope(graph))
@@ -58,7 +60,7 @@ def split(
     files.load_weights(model, source.parent)
 
     digest = _digest(model)
-    name = name or f"{_to_name(source.stem)[:100]}-{digest[:12]}"
+    name = name or f"{_to_name(source.stem)[:100]}-{_with_tables(digest, tables.values())[:12]}"
     _set_model(graph, name)
     with files.saving(model, dense):
         if tables:
@@ -74,6 +76,18 @@ def split(
         yield f'published version {version} of model "{name}"'
     count = len(requests)
     yield f"wrote {dense}, which makes {count} request{'s' * (count > 1)} an inference"
+
+
+def _lift_constants(graph: GraphProto, min_size: int) -> None:
+    """Makes an initializer of each Constant node that could be a table."""
+    for number in reversed(range(len(graph.node))):
+        node = graph.node[number]
+        if is_a(node, "Constant") and node.attribute[0].HasField("t"):
+            tensor = node.attribute[0].t
+            if len(tensor.dims) > 1 and files.size_of(tensor) >= min_size:
+                tensor.name = node.output[0]
+                graph.initializer.append(tensor)
+                del graph.node[number]
 
 
 def _can_be_a_table(tensor: TensorProto) -> bool:
@@ -132,6 +146,14 @@ def _digest(model: ModelProto) -> str:
     return digest.hexdigest()
 
 
+def _with_tables(graph_digest: str, tables: Iterable[Array]) -> str:
+    """Two trainings can have one dense graph, if that has no weights or they are frozen."""
+    digest = xxhash.xxh3_128(graph_digest.encode())
+    for rows in tables:
+        digest.update(rows.reshape(-1).view("u1").data)
+    return digest.hexdigest()
+
+
 def _set_model(graph: GraphProto, name: str) -> None:
     for node in graph.node:
         for attribute in node.attribute if node.domain == ONNX_DOMAIN else ():
@@ -141,11 +163,13 @@ def _set_model(graph: GraphProto, name: str) -> None:
 
 def _check_same_graph(folder: ModelFolder, digest: str) -> int | None:
     """Returns the model's newest version, if it has one."""
-    newest = next(folder.versions(), None) if folder.path.is_dir() else None
-    if newest and folder.manifest(newest).get("metadata", {}).get(_DIGEST) != digest:
+    # A whole publish does not carry the metadata over.
+    digests = (folder.manifest(n).get("metadata", {}).get(_DIGEST) for n in folder.versions())
+    newest = next(folder.versions(), None)
+    if newest and next(filter(None, digests), None) != digest:
         raise FailedPreconditionError(
-            f'model "{folder.path.name}" has the tables of another dense graph, which would '
-            "go on to read these; give --model a new name, or leave it out"
+            f'model "{folder.path.name}" was not split from this dense graph, and its own would go '
+            "on to read these tables; give --model a new name, or leave it out"
         )
     return newest
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import math
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -23,11 +24,10 @@ def fetch(client: Client, reads: Sequence[Read], tensors: Sequence[Any]) -> list
     """Runs the reads as one lookup."""
     queries = {}
     for number, (read, (ids, offsets, weights)) in enumerate(_pair(reads, tensors)):
-        if offsets is not None and len(offsets) and (first := int(offsets[0])) >= 0:
-            window = slice(first, int(offsets[-1]))
-            if first or window.stop < len(ids):
-                ids, offsets = ids[window], offsets - first
-                weights = None if weights is None else weights[window]
+        if read.get("window") and (weights is None or len(weights) == len(ids)):
+            window = slice(int(offsets[0]), int(offsets[-1]))
+            ids, offsets = ids[window], offsets - window.start
+            weights = None if weights is None else weights[window]
         fields: dict[str, Any] = {field: read.get(field) for field in _FIELDS}
         queries[number] = Query(
             read["table"], ids, offsets=offsets, weights=weights, dtype=read["dtype"], **fields
@@ -78,7 +78,7 @@ def _shapes(reads: Sequence[Read], tensors: Sequence[Any]) -> list[list[Any]]:
 
 
 def _encode(reads: Sequence[Read]) -> str:
-    return json.dumps(reads, default=lambda id: id.decode() if isinstance(id, bytes) else int(id))
+    return json.dumps(reads, default=lambda v: v.decode() if isinstance(v, bytes) else v.item())
 
 
 # What torch.compiler.assume_constant_result() does, without its seconds of imports.
@@ -116,7 +116,11 @@ def _run_without_rows(tensors: list[torch.Tensor], client: str, reads: str) -> l
     ]
 
 
-torch.library.define("rowcall::lookup", "(Tensor[] tensors, str client, str reads) -> Tensor[]")
+torch.library.define(
+    "rowcall::lookup",
+    "(Tensor[] tensors, str client, str reads) -> Tensor[]",
+    tags=[torch.Tag.nondeterministic_seeded],  # Or a lookup of fixed ids would become a constant.
+)
 torch.library.impl("rowcall::lookup", "default", _run)
 torch.library.register_fake("rowcall::lookup", _run_without_rows)
 
@@ -135,12 +139,16 @@ def _record_for_onnx(
     versions = _versions.setdefault(get_proxy_mode(), {})
     inputs = [versions[model] if model in versions else torch.zeros((), dtype=torch.int64)]
     for _, (ids, offsets, weights) in _pair(reads, tensors):
+        if ids.is_floating_point() or ids.dtype == torch.bool:
+            raise TypeError(f"ids must be integers, not {ids.dtype}")
         inputs += [tensor.long() for tensor in (ids, offsets) if tensor is not None]
         inputs += [] if weights is None else [weights.float()]
+    # JSON has no infinity.
+    spelt: Any = [{k: "inf" if v == math.inf else v for k, v in read.items()} for read in reads]
     version, *results = torch.onnx.ops.symbolic_multi_out(
         f"{ONNX_DOMAIN}::{ONNX_OPERATOR}",
         inputs,
-        {"model": model, "queries": _encode(reads)},
+        {"model": model, "queries": _encode(spelt)},
         dtypes=[torch.int64, *(getattr(torch, read["dtype"]) for read in reads)],
         shapes=[[], *_shapes(reads, tensors)],
         version=1,
