@@ -21,7 +21,8 @@ struct ServiceContext : RpcServer::Dependencies {
                              options.max_bytes_in_flight};
   Admission shard_admission{memory, options.max_calls_in_flight,
                             options.max_bytes_in_flight};
-  Admission usage_admission{memory, /*calls=*/16, options.max_bytes_in_flight};
+  Admission usage_admission{memory, /*max_calls=*/16,
+                            options.max_bytes_in_flight};
   MemoryAccount messages{memory};  // For what belongs to no admitted call.
 
   // These open large messages. Routers' do not queue behind the public's, or

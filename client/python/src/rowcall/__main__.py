@@ -26,7 +26,7 @@ def _add_split(split: argparse.ArgumentParser) -> None:
     split.add_argument(
         "--model",
         metavar="M",
-        help="what to publish as; by default, a name for this training alone",
+        help="what to publish as; by default, a name for this training",
     )
     split.add_argument(
         "--min-size",
