@@ -171,7 +171,7 @@ def test_everything_is_synced_before_the_version_appears(lab, repository, strace
 def test_an_interrupted_publish_removes_its_files(lab, repository, strace):
     done, _ = strace(command(lab, repository, "full")[0], "-e", "inject=fsync:signal=INT:when=1")
     assert (done.returncode, scratch(repository)) == (1, [])
-    assert "nothing was published" in done.stderr
+    assert "interrupted; nothing was written" in done.stderr
 
 
 def test_publishers_compaction_and_prune_all_at_once_beside_a_cluster(lab, repository):
