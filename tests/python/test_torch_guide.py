@@ -36,5 +36,5 @@ def test_the_torchrec_guide(lab, monkeypatch):
                 assert cluster.stop() == 0
             else:  # The logs are left on stderr, so that a failure shows them.
                 done = run("bash", "-c", re.sub(r" 2>\S+", "", command), env=env, timeout=240)
-                assert done.stdout == shown
+                assert done.stdout == shown, done.stderr
     assert not cluster.running
