@@ -98,8 +98,9 @@ def test_replicas_change_transport_under_load(lab):
         assert server.stop() == 0
         server.argv[server.argv.index("--transport=grpc")] = AUTO
         server.start()
+        # A busy gateway may not have noticed the restart yet.
+        gateway.wait_for(lambda n=done: transports(gateway).count("direct") == n, "the change")
         gateway.await_ready(4)
-        assert transports(gateway).count("direct") == done
         for load in loads:
             load.advance()
     assert [transport_of(load) for load in loads] == ["mixed", "mixed", "grpc"]
