@@ -33,22 +33,34 @@ class Random {
   uint64_t state_;
 };
 
-// Draws row numbers in [0, rows). The kth most popular is drawn in proportion
-// to k^-exponent, so 0 is uniform. Popular rows lie scattered over the table,
-// as they do when ids are hashes.
+// How unevenly rows are asked for. By default they are equally popular.
+struct Skew {
+  // The kth most popular row is drawn in proportion to k^-zipf.
+  double zipf = 0;
+  // As in Meta's published DLRM traces, whatever the table's size.
+  bool meta = false;
+};
+
+// Draws row numbers in [0, rows). Popular rows lie scattered over the table, as
+// they do when ids are hashes.
 class RowSampler {
  public:
-  RowSampler(int64_t rows, double exponent);
+  RowSampler(int64_t rows, Skew skew);
 
   int64_t Draw(Random& random) const;
 
  private:
+  // These count from 0, the most popular.
+  int64_t DrawZipfRank(Random& random) const;
+  int64_t DrawMetaRank(Random& random) const;
+
   // The area under x^-exponent from 1 to `x`, and its inverse.
   double Area(double x) const;
   double InverseArea(double area) const;
 
   int64_t rows_;
   double exponent_;
+  bool meta_;
   double lowest_area_;
   double highest_area_;
   int64_t stride_;  // Coprime to `rows_`: the step from one rank to the next.

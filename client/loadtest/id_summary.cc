@@ -12,8 +12,8 @@ namespace {
 
 std::string DistributionOf(const QuerySpec& spec) {
   if (!spec.replay.empty()) return "replay of " + Quote(spec.replay);
-  std::string text =
-      spec.zipf == 0 ? "uniform" : fmt::format("zipf {}", spec.zipf);
+  std::string text = spec.skew.meta ? "Meta's skew" : "uniform";
+  if (spec.skew.zipf > 0) text = fmt::format("zipf {}", spec.skew.zipf);
   if (spec.missing > 0) {
     text += fmt::format(" with {:g}% missing", 100 * spec.missing);
   }

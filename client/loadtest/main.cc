@@ -77,6 +77,18 @@ absl::StatusOr<T> Choose(const std::vector<T>& all, const std::string& name,
                   names);
 }
 
+// Ids that repeat too soon would all be found in a server's cache of rows.
+int64_t IdsToDraw(const Options& options, const Description& cluster) {
+  if (options.ids_to_draw > 0) return options.ids_to_draw;
+  for (const ServerInfo& server : cluster.servers) {
+    for (const ModelStatus& model : server.models) {
+      if (std::ranges::any_of(model.tables, &TableHolding::on_disk))
+        return int64_t{1} << 26;
+    }
+  }
+  return Traffic::Options().ids_to_draw;
+}
+
 // Stops a run in which every request would be refused as malformed.
 absl::Status TryOneRequest(const Driver& driver) {
   Request request = driver.envelope;
@@ -169,7 +181,8 @@ absl::Status Run(flags::CommandLine& line) {
                       {.seed = options.seed,
                        .max_rows = options.max_rows,
                        .max_ids = connection.cluster.limits.max_ids,
-                       .keys = source.keys}));
+                       .keys = source.keys,
+                       .ids_to_draw = IdsToDraw(options, connection.cluster)}));
   Driver driver{.client = *connection.client,
                 .traffic = traffic,
                 .recorder = recorder,

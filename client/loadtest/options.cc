@@ -84,6 +84,10 @@ class Parser {
               "Create, and draw from, at most this many rows of each table");
     line_.Add("--seed", "N", flags::Integer(&options_.seed),
               "The same seed gives the same requests, or the same tables");
+    line_.Add("--draw", "N",
+              flags::Integer(&options_.ids_to_draw, 1, 1ULL << 32),
+              "Draw at most this many ids, which then repeat; by default 8M, "
+              "or 64M if a table is on disk");
 
     line_.Group("Each query");
     for (const Field& field : Fields()) {

@@ -29,7 +29,8 @@ struct Options {
   Workload workload;
   int64_t max_rows = std::numeric_limits<int64_t>::max();
   uint64_t seed = 0;
-  std::string create;  // If set, write the tables there and send nothing.
+  int64_t ids_to_draw = 0;  // 0 to suit the cluster.
+  std::string create;       // If set, write the tables there and send nothing.
 
   Load load;
   std::optional<double> sweep_p99_us;

@@ -79,7 +79,7 @@ class Traffic::Feed {
       count = std::reduce(lengths_.begin(), lengths_.end());
     }
 
-    const RowSampler sampler(rows, spec_.zipf);
+    const RowSampler sampler(rows, spec_.skew);
     for (int64_t i = 0; i < count; ++i) {
       const bool lacking =
           spec_.missing > 0 && random_.Fraction() < spec_.missing;

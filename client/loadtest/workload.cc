@@ -106,8 +106,14 @@ constexpr auto kFields = std::to_array<Field>({
      }},
     {"zipf", "S", "Draw ids by Zipf's law with this exponent, not uniformly",
      [](Text text, QuerySpec& spec) {
-       return Expect(Parse(text, 0.0, 10.0, spec.zipf), text,
+       return Expect(Parse(text, 0.0, 10.0, spec.skew.zipf), text,
                      "an exponent from 0 to 10, such as 1.05");
+     }},
+    {"skew", "meta|none",
+     "Draw ids as unevenly as Meta's DLRM traces have them",
+     [](Text text, QuerySpec& spec) {
+       return SetChoice(text, {{"meta", true}, {"none", false}},
+                        spec.skew.meta);
      }},
     {"missing", "FRACTION", "The share of ids that the table lacks",
      [](Text text, QuerySpec& spec) {
@@ -215,9 +221,13 @@ absl::Status Complete(QuerySpec& spec) {
   if (spec.scored && pooled) {
     return InvalidArgument("score takes rows one by one; leave out the bags");
   }
-  if (!spec.replay.empty() && (spec.zipf > 0 || spec.missing > 0)) {
+  if (spec.skew.meta && spec.skew.zipf > 0) {
+    return InvalidArgument("skew and zipf are two ways to draw ids; give one");
+  }
+  if (!spec.replay.empty() &&
+      (spec.skew.meta || spec.skew.zipf > 0 || spec.missing > 0)) {
     return InvalidArgument(
-        "replay takes its ids from the log; leave out zipf and missing");
+        "replay takes its ids from the log; leave out skew, zipf and missing");
   }
   return absl::OkStatus();
 }

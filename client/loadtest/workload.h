@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "client/loadtest/distribution.h"
 #include "rowcall/lookup.h"
 
 namespace rowcall::loadtest {
@@ -27,7 +28,7 @@ struct QuerySpec {
 
   std::optional<int64_t> batch;  // Ids or bags in a request.
   std::optional<BagSize> bag;
-  double zipf = 0;
+  Skew skew;
   double missing = 0;  // The fraction of ids that the table lacks.
   bool weighted = false;
   bool scored = false;

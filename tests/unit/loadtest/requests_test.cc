@@ -48,7 +48,7 @@ TEST(RowSampler, FollowsZipfsLaw) {
   constexpr int kRows = 12;
   constexpr int kDraws = 200'000;
   for (const double exponent : {0.0, 0.5, 1.0, 1.05, 3.0}) {
-    const RowSampler sampler(kRows, exponent);
+    const RowSampler sampler(kRows, {.zipf = exponent});
     Random random(1);
     std::vector<double> counts(kRows);
     for (int i = 0; i < kDraws; ++i) ++counts.at(sampler.Draw(random));
@@ -61,6 +61,22 @@ TEST(RowSampler, FollowsZipfsLaw) {
           << "rank " << k << " at " << exponent;
     }
   }
+}
+
+TEST(RowSampler, HasTheSkewOfMetasTraces) {
+  constexpr int kRows = 2000;
+  constexpr int kDraws = 1'000'000;
+  const RowSampler sampler(kRows, {.meta = true});
+  Random random(1);
+  std::vector<int> counts(kRows);
+  for (int i = 0; i < kDraws; ++i) ++counts.at(sampler.Draw(random));
+  std::ranges::sort(counts, std::greater());
+  const auto share = [&](int rows) {
+    return std::reduce(counts.begin(), counts.begin() + rows) / double{kDraws};
+  };
+  EXPECT_NEAR(share(kRows * 8 / 1000), 0.435, 0.005);
+  EXPECT_NEAR(share(kRows * 115 / 1000), 0.73, 0.005);
+  EXPECT_GT(counts.back(), 0);
 }
 
 TEST(IdLog, ReadsTheSameRequestsFromEveryForm) {
