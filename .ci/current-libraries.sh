@@ -16,7 +16,7 @@ deploy/install-deps.sh
 [[ -d $libraries/conda-meta ]] ||
   micromamba create --quiet --yes --prefix "$libraries" --override-channels --channel conda-forge \
     'libgrpc>=1.83' 'libhwy>=1.4' 'spdlog>=1.15' benchmark cli11 cxx-compiler fast_float fmt gmock \
-    gperftools gtest libabseil libprotobuf libzip nlohmann_json openssl pkg-config prometheus-cpp \
+    gperftools gtest libabseil libaio libprotobuf libzip nlohmann_json openssl pkg-config prometheus-cpp \
     rapidcheck xxhash zlib
 
 cmake -S . -B "$build" -G Ninja -DCMAKE_PREFIX_PATH="$libraries" \

@@ -21,6 +21,7 @@ find_package(OpenSSL REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
+find_library(aio_library aio REQUIRED)
 
 # Sanitizers bring an allocator of their own.
 if(NOT ROWCALL_SANITIZE)

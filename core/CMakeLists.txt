@@ -4,8 +4,8 @@ rowcall_compile_alone(kernels/kernels.cc)
 
 rowcall_library(
   rowcall_core
-  FOLDERS base tensor partition kernels storage table execute lookup usage formats formats/text
-          repository engine
+  FOLDERS base tensor partition kernels storage storage/disk table execute lookup usage formats
+          formats/text repository engine
   PUBLIC absl::cord absl::flat_hash_map absl::flat_hash_set absl::function_ref
          absl::inlined_vector absl::status absl::statusor absl::strings absl::time fmt::fmt
          Threads::Threads

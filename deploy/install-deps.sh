@@ -10,22 +10,22 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 runtime=(
-  libabsl20220623 libfmt9 libgrpc++1.51 libhwy1 libprometheus-cpp-core1.0
+  libabsl20220623 libaio1 libfmt9 libgrpc++1.51 libhwy1 libprometheus-cpp-core1.0
   libprometheus-cpp-pull1.0 libprotobuf32 libspdlog1.10 libssl3 libtcmalloc-minimal4 libxxhash0
   libzip4 zlib1g
 )
 build=(
-  build-essential ccache cmake grpc-proto libabsl-dev libcli11-dev libfast-float-dev
+  build-essential ccache cmake grpc-proto libabsl-dev libaio-dev libcli11-dev libfast-float-dev
   libgoogle-perftools-dev libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libssl-dev
   libxxhash-dev libzip-dev ninja-build nlohmann-json3-dev pkg-config prometheus-cpp-dev
   protobuf-compiler protobuf-compiler-grpc python3-venv zlib1g-dev
 )
 test=(
-  ca-certificates iproute2 libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev openssl
-  python3-dev strace
+  ca-certificates iproute2 libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev
+  librocksdb-dev openssl python3-dev strace
 )
 # The tests and benchmarks start these themselves.
-servers=(memcached redis-server)
+servers=(fio memcached redis-server)
 ci=(
   buildah busybox chromium clang-19 clang-format-19 clang-tidy-19 debootstrap git
   libclang-rt-19-dev llvm-19 nftables prometheus shellcheck
@@ -64,7 +64,7 @@ install_packages() {
   if [[ -d /run/systemd/system ]]; then
     for package in "${missing[@]}"; do
       case $package in
-        memcached | prometheus | redis-server) as_root systemctl disable --now "$package" ;;
+        fio | memcached | prometheus | redis-server) as_root systemctl disable --now "$package" ;;
       esac
     done
   fi

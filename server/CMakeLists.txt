@@ -3,10 +3,10 @@ rowcall_compile_alone(heap.cc COMPILE_DEFINITIONS
 
 rowcall_library(
   rowcall_server
-  FOLDERS . connections metrics services shard versions
+  FOLDERS . connections disk metrics services shard versions
   PUBLIC rowcall_flags rowcall_router
   PRIVATE rowcall_messages gRPC::grpc++ rowcall_standard_messages nlohmann_json::nlohmann_json OpenSSL::Crypto
-          prometheus-cpp::pull spdlog::spdlog ZLIB::ZLIB $<TARGET_NAME_IF_EXISTS:PkgConfig::tcmalloc>
+          ${aio_library} prometheus-cpp::pull spdlog::spdlog ZLIB::ZLIB $<TARGET_NAME_IF_EXISTS:PkgConfig::tcmalloc>
           # Current gRPCs log through Abseil; Debian 12's Abseil has no logging.
           $<TARGET_NAME_IF_EXISTS:absl::log_globals> $<TARGET_NAME_IF_EXISTS:absl::log_initialize>
           $<TARGET_NAME_IF_EXISTS:absl::log_sink_registry>)

@@ -98,6 +98,30 @@ void AddClusterFlags(CommandLine& line, ServerOptions& options) {
            "How long a replaced version still answers");
 }
 
+flags::Value StorageValue(DiskOptions* disk) {
+  const auto set = [disk](std::string_view text) {
+    const size_t sign = text.rfind('=');
+    if (sign == 0) return InvalidArgument("{} names no table", Quote(text));
+    const bool named = sign != std::string_view::npos;
+    bool* choice = named ? &disk->by_name[std::string(text.substr(0, sign))]
+                         : &disk->by_default;
+    return flags::Choice(choice, {{"memory", false}, {"disk", true}})
+        .set(named ? text.substr(sign + 1) : text);
+  };
+  return {set, "memory", /*repeatable=*/true};
+}
+
+void AddStorageFlags(CommandLine& line, DiskOptions& disk) {
+  line.Group("Storage");
+  line.Add("--storage", "[NAME=]memory|disk", StorageValue(&disk),
+           "Where to keep all tables, or the one of that name");
+  line.Add("--storage-dir", "DIR", NotEmpty(&disk.directory),
+           "A folder on a local SSD, for tables on disk");
+  line.Add("--cache-size", "SIZE", Derived(flags::Size(&disk.cache_bytes)),
+           "Memory for the most read rows of all of them; by default a quarter "
+           "of --memory-limit");
+}
+
 void AddResourceFlags(CommandLine& line, ServerOptions& options) {
   line.Group("Limits");
   flags::AddLimitFlags(line, &options.limits);
@@ -119,7 +143,8 @@ void AddResourceFlags(CommandLine& line, ServerOptions& options) {
            "Request threads; by default one for each CPU of the container");
   line.Add("--memory-limit", "SIZE",
            flags::Size(&options.versions.memory_limit),
-           "Refuse tables and versions beyond this in all, 0 for no limit; by "
+           "Refuse tables and versions beyond this in all, with the cache; 0 "
+           "for no limit. By "
            "default the container's memory less room for requests");
 }
 
@@ -242,6 +267,31 @@ void FitToResources(const CommandLine& line, const Resources& resources,
   }
 }
 
+absl::Status FitStorage(const CommandLine& line, const Resources& resources,
+                        ServerOptions& options) {
+  DiskOptions& disk = options.disk;
+  if (IsGateway(options) || !disk.any()) {
+    disk.by_default = false;
+    disk.by_name.clear();
+    return absl::OkStatus();
+  }
+  if (disk.directory.empty()) {
+    return UsageError(
+        "--storage disk needs --storage-dir, a folder on a local SSD");
+  }
+  const int64_t limit = options.versions.memory_limit;
+  if (!line.Has("--cache-size")) {
+    disk.cache_bytes = (limit > 0 ? limit : resources.memory_bytes) / 4;
+  }
+  if (limit > 0 && disk.cache_bytes >= limit) {
+    return UsageError(
+        "--cache-size {} leaves nothing of the memory limit of {}; lower it, "
+        "or raise --memory-limit",
+        FormatBytes(disk.cache_bytes), FormatBytes(limit));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<ServerFlags> ParseServerFlags(CommandLine& line,
@@ -252,6 +302,7 @@ absl::StatusOr<ServerFlags> ParseServerFlags(CommandLine& line,
   line.ReadConfigFile();
   flags::AddSourceFlags(line, &options.tables, &options.repository);
   AddClusterFlags(line, options);
+  AddStorageFlags(line, options.disk);
   AddResourceFlags(line, options);
   AddSecurityFlags(line, options.security);
   AddMonitoringFlags(line, parsed);
@@ -264,6 +315,7 @@ absl::StatusOr<ServerFlags> ParseServerFlags(CommandLine& line,
   RETURN_IF_ERROR(CheckLimits(options));
   RETURN_IF_ERROR(CheckSecurity(options));
   FitToResources(line, resources, options);
+  RETURN_IF_ERROR(FitStorage(line, resources, options));
   if (IsGateway(options) && !line.Has("--max-connection-age")) {
     options.max_connection_age = absl::Minutes(5);
   }

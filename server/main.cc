@@ -61,10 +61,11 @@ using Loading = std::future<absl::StatusOr<Catalog::Contents>>;
 absl::Status Serve(const ServerFlags& flags, Loading& loading) {
   const StopSignals stop;
   RaiseDescriptorLimit();
+  std::signal(SIGXFSZ, SIG_IGN);  // A file that may not grow refuses a version.
   ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(flags));
   if (!flags.options.tables.tables.empty()) {
     loading = std::async(std::launch::async, LoadTables, flags.options,
-                         server->memory());
+                         server->memory(), server->disk());
   }
 
   constexpr absl::Duration kTick = absl::Milliseconds(25);

@@ -7,6 +7,7 @@
 
 #include "absl/time/time.h"
 #include "core/partition/partition.h"
+#include "core/storage/disk/disk.h"
 #include "flags/table_flags.h"
 #include "rowcall/description.h"
 #include "rowcall/router.h"
@@ -18,7 +19,8 @@ struct VersionOptions {
   absl::Duration poll_interval = absl::Milliseconds(100);
   // How long a replaced version still answers. Longer than peers' reports last.
   absl::Duration grace_period = absl::Seconds(5);
-  int64_t memory_limit = 0;  // Bytes for all versions; 0 for no limit.
+  int64_t memory_limit =
+      0;  // Bytes for all versions and the cache; 0 for no limit.
 };
 
 struct SecurityOptions {
@@ -61,6 +63,7 @@ struct ServerOptions {
   // How long to go on answering after SIGTERM, while callers move away.
   absl::Duration drain_time = absl::Milliseconds(500);
 
+  DiskOptions disk;
   VersionOptions versions;
   SecurityOptions security;
 

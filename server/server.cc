@@ -38,6 +38,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerFlags flags) {
   std::unique_ptr<Server> server(new Server(std::move(flags)));
   ASSIGN_OR_RETURN(server->authenticator_,
                    Authenticator::Create(server->options_.security));
+  RETURN_IF_ERROR(server->OpenDisk());
   RETURN_IF_ERROR(server->StartRouter());
   RETURN_IF_ERROR(server->StartListening());
   if (server->versions_) {
@@ -67,6 +68,39 @@ void Server::WarnIfExposed() const {
   }
 }
 
+// A mistyped name would leave its table where it was not meant to be.
+void Server::WarnOfUnknownTables() const {
+  const std::shared_ptr<const Report> report = catalog_.report();
+  std::map<std::string, bool> unknown = options_.disk.by_name;
+  for (const auto& model : report->versions) {
+    for (const TableInfo& table : model->tables) unknown.erase(table.name);
+  }
+  for (const auto& [name, on_disk] : unknown) {
+    spdlog::warn("--storage names the table {}, which no model has yet",
+                 Quote(name));
+  }
+}
+
+absl::Status Server::OpenDisk() {
+  if (!options_.disk.any()) {
+    if (!options_.disk.directory.empty() && !IsGateway(options_)) {
+      spdlog::warn("--storage-dir is not used without --storage disk");
+    }
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(disk_,
+                   Annotated(Disk::Open(options_.disk), "--storage-dir"));
+  memory_->SetTableBytes(options_.disk.cache_bytes);
+  disk_reader_ = std::make_unique<DiskReader>(
+      DiskReader::ChooseQueues(*disk_, options_.threads), *memory_,
+      options_.max_bytes_in_flight,
+      std::bind_front(&Metrics::OnDiskRead, metrics_.get()));
+  spdlog::info("tables on disk go to {}, with a cache of {}",
+               Quote(options_.disk.directory),
+               FormatBytes(options_.disk.cache_bytes));
+  return absl::OkStatus();
+}
+
 absl::Status Server::StartRouter() {
   ASSIGN_OR_RETURN(dialer_, Dialer::Create(options_.PeerCredentials()));
   Router::Options routing{.targets = options_.peers,
@@ -80,12 +114,14 @@ absl::Status Server::StartRouter() {
       .local = IsGateway(options_) ? nullptr : &catalog_,
       .local_address = options_.listen,
       .cores = &spare_cores_,
+      .disk = disk_reader_.get(),
       .observer = metrics_.get(),
       .samples_ids = options_.hot_ids,
       .sampler = usage_ ? &usage_->sampler() : nullptr};
   if (!options_.repository.empty()) {
-    versions_ = VersionManager::Create(options_.repository, options_.placement,
-                                       options_.versions, catalog_, memory_);
+    versions_ =
+        VersionManager::Create(options_.repository, options_.placement,
+                               options_.versions, catalog_, memory_, disk_);
     extras.on_reports = [this] { versions_->Wake(); };
   }
   ASSIGN_OR_RETURN(router_,
@@ -104,6 +140,7 @@ absl::Status Server::StartListening() {
                                      .router = *router_,
                                      .authenticator = *authenticator_,
                                      .memory = *memory_,
+                                     .disk = disk_.get(),
                                      .ready = ready_}));
   ASSIGN_OR_RETURN(rpc_server_,
                    RpcServer::Start({.options = options_,
@@ -114,7 +151,8 @@ absl::Status Server::StartListening() {
                                      .memory = *memory_,
                                      .observer = *metrics_,
                                      .cores = &spare_cores_,
-                                     .usage = usage_ ? &*usage_ : nullptr}));
+                                     .usage = usage_ ? &*usage_ : nullptr,
+                                     .disk = disk_reader_.get()}));
   WarnIfExposed();
 
   const int64_t limit = options_.versions.memory_limit;
@@ -153,6 +191,7 @@ void Server::UpdateReadiness() {
   if (ready_.exchange(status.ok()) == status.ok()) return;
   rpc_server_->SetReady(status.ok());
   if (status.ok()) {
+    WarnOfUnknownTables();
     spdlog::info("ready");
   } else {
     spdlog::info("not ready: {}", Message(status));

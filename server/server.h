@@ -11,6 +11,7 @@
 #include "core/base/spare_cores.h"
 #include "core/table/catalog.h"
 #include "net/transport/dialer.h"
+#include "server/disk/disk_reader.h"
 #include "server/flags.h"
 #include "server/metrics/metrics.h"
 #include "server/services/authenticator.h"
@@ -32,6 +33,7 @@ class Server {
 
   Catalog& catalog() { return catalog_; }
   const std::shared_ptr<MemoryBudget>& memory() { return memory_; }
+  const std::shared_ptr<Disk>& disk() { return disk_; }  // May be null.
 
   // Updates the health service and the counts of ids. Call it often.
   void Tick();
@@ -42,9 +44,11 @@ class Server {
  private:
   explicit Server(ServerFlags flags);
 
+  absl::Status OpenDisk();
   absl::Status StartRouter();
   absl::Status StartListening();
   void WarnIfExposed() const;
+  void WarnOfUnknownTables() const;
   absl::Status Readiness() const;
   void UpdateReadiness();
 
@@ -54,12 +58,14 @@ class Server {
   std::atomic<bool> ready_ = false;
   // Shared with loads, which may outlive the server.
   const std::shared_ptr<MemoryBudget> memory_;
+  std::shared_ptr<Disk> disk_;
   Catalog catalog_;
   std::optional<UsageCounter> usage_;
   SpareCores spare_cores_{options_.threads};
   std::unique_ptr<Authenticator> authenticator_;
   Dialer dialer_;
   std::unique_ptr<Metrics> metrics_;
+  std::unique_ptr<DiskReader> disk_reader_;
   std::unique_ptr<VersionManager> versions_;  // Null without a repository.
   std::unique_ptr<ClusterRouter> router_;
   std::unique_ptr<RpcServer> rpc_server_;

@@ -13,7 +13,8 @@ namespace rowcall {
 // Reads this shard's rows of the --table flags: all that the server's catalog
 // will ever hold. Blocks for as long as that takes.
 absl::StatusOr<Catalog::Contents> LoadTables(
-    const ServerOptions& options, const std::shared_ptr<MemoryBudget>& memory);
+    const ServerOptions& options, const std::shared_ptr<MemoryBudget>& memory,
+    const std::shared_ptr<Disk>& disk);
 
 }  // namespace rowcall
 

@@ -39,7 +39,9 @@ Json ToJson(const ModelStatus& model) {
     tables.push_back({{"name", table.name},
                       {"rows", table.rows},
                       {"bytes", table.bytes},
-                      {"mirrored", table.mirrored}});
+                      {"mirrored", table.mirrored},
+                      {"storage", table.on_disk ? "disk" : "memory"},
+                      {"disk_bytes", table.disk_bytes}});
   }
   return {{"name", model.name}, {"serving", model.serving},
           {"next", model.next}, {"loading", model.loading},
@@ -108,9 +110,11 @@ std::string Format(const ModelStatus& model) {
   }
   Grid grid;
   for (const TableHolding& table : model.tables) {
+    std::string size = FormatBytes(table.bytes) + " in memory";
+    if (table.on_disk)
+      size = FormatBytes(table.disk_bytes) + " on disk, " + size;
     grid.push_back({Printable(table.name), fmt::format("{} rows", table.rows),
-                    FormatBytes(table.bytes),
-                    table.mirrored ? "mirrored" : ""});
+                    size, table.mirrored ? "mirrored" : ""});
   }
   return text + FormatGrid(grid, "    ");
 }

@@ -62,7 +62,8 @@ class LanedRouter final : public ClusterRouter {
                 .membership = membership_,
                 .memory = memory_,
                 .offload = std::bind_front(&WorkerPool::Post, &*workers_),
-                .cores = extras_.cores} {
+                .cores = extras_.cores,
+                .disk = extras_.disk} {
     if (extras_.samples_ids) {
       shared_.sends_samples = extras_.sampler == nullptr;
       shared_.sampler = shared_.sends_samples ? &sampler_ : extras_.sampler;

@@ -18,6 +18,8 @@
 
 namespace rowcall {
 
+class BlockReader;
+
 // The Router, with what Rowcall's own programs need beyond its public API.
 class ClusterRouter : public Router {
  public:
@@ -27,6 +29,7 @@ class ClusterRouter : public Router {
     Catalog* local = nullptr;
     std::string local_address;
     SpareCores* cores = nullptr;  // Help to read it.
+    BlockReader* disk = nullptr;  // For its tables on disk.
     RouterObserver* observer = nullptr;
     // Called when PeerReports() may have changed, on any thread.
     std::function<void()> on_reports;

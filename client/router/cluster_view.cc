@@ -48,6 +48,19 @@ bool Member::Holds(const ModelInfo& model) const {
          });
 }
 
+bool Member::ReadsDisk(const ModelInfo& model,
+                       std::span<const ShardQuery> queries) const {
+  const auto status =
+      std::ranges::find(report->models, model.name, &ModelStatus::name);
+  if (status == report->models.end()) return false;
+  return std::ranges::any_of(status->tables, [&](const TableHolding& table) {
+    return table.on_disk &&
+           std::ranges::any_of(queries, [&](const ShardQuery& query) {
+             return table.name == model.tables[query.table].name;
+           });
+  });
+}
+
 bool ClusterView::HasPassed(const ModelInfo& model) const {
   const auto serving = pinned.find(model.name);
   return serving != pinned.end() && serving->second->version > model.version;

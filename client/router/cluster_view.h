@@ -6,10 +6,12 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "core/execute/shard_query.h"
 #include "core/lookup/choose_version.h"
 #include "core/partition/partition.h"
 #include "core/table/catalog.h"
@@ -35,6 +37,9 @@ struct Member {
     return report && report->placement && refusal.empty() && !alias;
   }
   bool Holds(const ModelInfo& model) const;
+  // Whether it keeps the table of any of `queries` on its disk.
+  bool ReadsDisk(const ModelInfo& model,
+                 std::span<const ShardQuery> queries) const;
 };
 
 // Never changes once it is built.

@@ -134,6 +134,8 @@ Dispatcher::Choice Dispatcher::Choose(RemoteCall& call) {
     if (choice.candidates++ == 0 || rank < best) {
       best = rank;
       choice.link = link;
+      choice.from_disk =
+          member.ReadsDisk(*call.lookup->model, call.work->queries);
     }
     if (choice.least_latency == Clock::duration::zero() ||
         (link->latency() != Clock::duration::zero() &&
@@ -146,7 +148,8 @@ Dispatcher::Choice Dispatcher::Choose(RemoteCall& call) {
 
 absl::Status Dispatcher::Try(RemoteCall& call, const Choice& choice,
                              Clock::time_point now, bool hold) {
-  if (const absl::Status started = choice.link->Start(call, now);
+  if (const absl::Status started =
+          choice.link->Start(call, choice.from_disk, now);
       !started.ok()) {
     return AboutServer(started, call, *choice.link);
   }
@@ -207,6 +210,14 @@ bool Dispatcher::AwaitConnections(RunningLookup& lookup,
                          : !link->server_id().empty();
   }
   return connecting && Postpone(lookup, now);
+}
+
+void Dispatcher::Reroute(RunningLookup& lookup, Clock::time_point now) {
+  Refresh();
+  RemoteCall call{&lookup, lookup.local_call};
+  if (Choose(call).link == nullptr || !Postpone(lookup, now)) return;
+  lookup.local_failed = true;
+  options_.observer.OnRetry();
 }
 
 bool Dispatcher::Postpone(RunningLookup& lookup, Clock::time_point now) {
@@ -286,8 +297,8 @@ void Dispatcher::OnEnded(Link& link, RemoteCall& call, absl::Status status) {
 }
 
 void Dispatcher::OnFailed(RemoteCall& call, absl::Status status) {
-  // Only a lost stream or a version not held is the fault of one replica. An
-  // overloaded one's work is not pushed on to the next.
+  // Only a lost stream, a failed disk or a version not held is the fault of one
+  // replica. An overloaded one's work is not pushed on to the next.
   const bool not_held = absl::IsAborted(status);
   if (not_held || absl::IsUnavailable(status)) {
     Refresh();

@@ -42,6 +42,8 @@ class Dispatcher final : private Link::Owner {
   // Postpones it if a connection that could help is being made.
   bool AwaitConnections(RunningLookup& lookup, Clock::time_point now);
 
+  // Postpones it if another replica could answer its failed local call.
+  void Reroute(RunningLookup& lookup, Clock::time_point now);
   // Sends the hedges that are due, and returns when the next one is.
   Clock::time_point Hedge(RunningLookup& lookup, Clock::time_point now);
 
@@ -58,6 +60,7 @@ class Dispatcher final : private Link::Owner {
  private:
   struct Choice {
     Link* link = nullptr;
+    bool from_disk = false;  // Whether the call would read its server's disk.
     int candidates = 0;
     Clock::duration least_latency{};
   };

@@ -192,37 +192,85 @@ void Lane::Send(const LookupPtr& lookup, const ClusterView& view,
   }
   lookup->Enter(kAnswering);
   Release();
+  CountLongCall(*lookup, 1);
   if (NeedsWorkers(*lookup)) {
-    ++shared_.long_calls;
-    shared_.long_cost += lookup->local_call->cost;
     shared_.offload([=, this] { AnswerLocally(lookup, now); });
   } else {
     AnswerLocally(lookup, now);
   }
 }
 
+void Lane::CountLongCall(const RunningLookup& lookup, int change) {
+  if (!NeedsWorkers(lookup)) return;
+  shared_.long_calls += change;
+  shared_.long_cost += change * static_cast<int64_t>(lookup.local_call->cost);
+}
+
 void Lane::AnswerLocally(const LookupPtr& lookup, Clock::time_point started) {
   ShardCall& call = *lookup->local_call;
-  if (!NeedsWorkers(*lookup)) {
-    lookup->plan->AnswerLocally(call, *lookup->snapshot, lookup->deadline,
-                                shared_.cores);
-  } else if (lookup->plan->AnswerForATurn(call, *lookup->snapshot,
-                                          lookup->deadline, shared_.cores)) {
-    --shared_.long_calls;
-    shared_.long_cost -= call.cost;
-  } else {
-    // The workers take large calls in turns, so that none waits for a long one.
-    return shared_.offload([=, this] { AnswerLocally(lookup, started); });
+  while (!lookup->plan->AnswerForATurn(call, *lookup->snapshot,
+                                       lookup->deadline, shared_.cores)) {
+    if (lookup->plan->fetch() != nullptr) {
+      if (!AwaitRows(lookup, started)) return;
+    } else if (NeedsWorkers(*lookup)) {
+      // The workers take large calls in turns, so that none waits for a long
+      // one.
+      return shared_.offload([=, this] { AnswerLocally(lookup, started); });
+    }
   }
-  lookup->snapshot = nullptr;
+  CountLongCall(*lookup, -1);
   if (call.status.ok()) {
     shared_.observer.OnShardAnswer(call.shard, call.ids,
                                    Clock::now() - started);
   }
   mutex_.lock();
-  lookup->Enter(lookup->state() == kAnswering ? kWaiting : kPostponed);
-  Settle(*lookup);
+  EndLocally(*lookup);
   Release();
+}
+
+bool Lane::AwaitRows(const LookupPtr& lookup, Clock::time_point started) {
+  ROWCALL_ASSERT(shared_.disk != nullptr);
+  Fetch& fetch = *lookup->plan->fetch();
+  fetch.ReadMisses(*shared_.disk,
+                   {lookup->snapshot, lookup->deadline, [=, this] {
+                      shared_.offload([=, this] { Resume(lookup, started); });
+                    }});
+  mutex_.lock();
+  if (!fetch.waiting()) {
+    mutex_.unlock();
+    return true;
+  }
+  CountLongCall(*lookup, -1);
+  if (lookup->state() == kAnswering && lookup->error.ok()) {
+    lookup->Enter(kFetching);
+    next_timer_ = std::min(next_timer_, lookup->deadline);
+  } else {
+    EndLocally(*lookup);
+  }
+  Release();
+  return false;
+}
+
+void Lane::Resume(const LookupPtr& lookup, Clock::time_point started) {
+  {
+    // It may have ended, or have gone on by itself, even to another fetch.
+    const MutexLock lock(mutex_);
+    if (lookup->state() != kFetching || lookup->plan->fetch()->waiting())
+      return;
+    lookup->Enter(kAnswering);
+  }
+  CountLongCall(*lookup, 1);
+  AnswerLocally(lookup, started);
+}
+
+void Lane::EndLocally(RunningLookup& lookup) {
+  lookup.snapshot = nullptr;
+  lookup.Enter(lookup.state() == kAnsweringInVain ? kPostponed : kWaiting);
+  if (lookup.state() == kWaiting && lookup.error.ok() &&
+      absl::IsUnavailable(lookup.local_call->status)) {
+    dispatcher_.Reroute(lookup, Clock::now());
+  }
+  Settle(lookup);
 }
 
 void Lane::Abort(RunningLookup& lookup, absl::Status error) {
@@ -236,6 +284,7 @@ void Lane::Abort(RunningLookup& lookup, absl::Status error) {
 // Finishes the lookup if nothing is left to wait for.
 void Lane::Settle(RunningLookup& lookup) {
   ROWCALL_ASSERT(lookup.state() != kFinished);
+  if (lookup.state() == kFetching && !lookup.error.ok()) lookup.Enter(kWaiting);
   if (lookup.state() == kPostponed && lookup.error.ok()) {
     next_timer_ = std::min(next_timer_, lookup.resume_at);
     return;
@@ -266,9 +315,10 @@ void Lane::RunTimers(Clock::time_point now) {
   std::vector<RunningLookup*> expired;
   for (const LookupPtr& lookup : lookups_) {
     const bool postponed = lookup->state() == kPostponed;
-    if (lookup->open_calls > 0 && lookup->deadline <= now) {
+    const bool waits = lookup->open_calls > 0 || lookup->state() == kFetching;
+    if (waits && lookup->deadline <= now) {
       expired.push_back(lookup.get());
-    } else if (lookup->open_calls > 0) {
+    } else if (waits) {
       next_timer_ = std::min(
           {next_timer_, lookup->deadline, dispatcher_.Hedge(*lookup, now)});
     } else if (postponed && lookup->resume_at <= now) {
@@ -280,6 +330,12 @@ void Lane::RunTimers(Clock::time_point now) {
   }
   for (RunningLookup* lookup : expired) {
     dispatcher_.Expire(*lookup);
+    if (lookup->state() == kFetching) {
+      ShardCall& call = *lookup->local_call;
+      call.status = DeadlineExceeded(
+          "shard {}: the deadline passed before the disk was read", call.shard);
+      lookup->Enter(kWaiting);
+    }
     Settle(*lookup);
   }
 }
@@ -322,6 +378,7 @@ absl::StatusOr<Reply> Lane::Conclude(RunningLookup& lookup) {
     shared_.sampler->Add(*lookup.plan);
   }
   lookup.plan.reset();
+  lookup.snapshot = nullptr;
   lookup.memory->Force(lookup.own_memory ? 0 : lookup.callers_bytes + kept);
   --shared_.lookups;
   return reply;

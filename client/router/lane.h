@@ -37,6 +37,7 @@ class Lane {
     // Has a worker thread run a step of a large asynchronous lookup.
     std::function<void(std::function<void()>)> offload;
     SpareCores* cores = nullptr;  // For reading `local`.
+    BlockReader* disk = nullptr;  // Likewise.
     IdSampler* sampler = nullptr;
     bool sends_samples = false;  // Whether it empties `sampler` too.
 
@@ -77,11 +78,18 @@ class Lane {
             const absl::Status& planned) ABSL_LOCKS_EXCLUDED(mutex_);
   void AnswerLocally(const LookupPtr& lookup, Clock::time_point started)
       ABSL_LOCKS_EXCLUDED(mutex_);
+  // Returns whether this thread is to go on answering.
+  bool AwaitRows(const LookupPtr& lookup, Clock::time_point started)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  void Resume(const LookupPtr& lookup, Clock::time_point started)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  void EndLocally(RunningLookup& lookup) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Settle(RunningLookup& lookup) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Deliver(const LookupPtr& lookup) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<Reply> Conclude(RunningLookup& lookup)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
+  void CountLongCall(const RunningLookup& lookup, int change);
   void Abort(RunningLookup& lookup, absl::Status error)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RunTimers(Clock::time_point now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

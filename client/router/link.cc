@@ -38,8 +38,8 @@ size_t WindowShare(const ShardCall& work) {
 constexpr size_t kLeastKept = size_t{128} << 10;
 
 constexpr size_t kCoalescedBytes = size_t{1} << 20;
-// Room in a message for a ping and a window's worth of cancellations.
-constexpr size_t kControlBytes = 1024;
+// Room in a message for a ping and the windows' worth of cancellations.
+constexpr size_t kControlBytes = 2048;
 
 }  // namespace
 
@@ -59,10 +59,6 @@ size_t Link::CostOf(const ShardCall& work) {
   return kPerCall + work.cost;
 }
 
-Link::Window& Link::WindowOf(const ShardCall& work) {
-  return CostOf(work) < kLongCall ? short_calls_ : long_calls_;
-}
-
 int64_t Link::MostBytes(const ShardCall& work) {
   // The message, the answer, and a list of missing keys as it arrives and as it
   // is kept.
@@ -70,7 +66,8 @@ int64_t Link::MostBytes(const ShardCall& work) {
          2 * sizeof(uint32_t) * work.keys;
 }
 
-absl::Status Link::Start(RemoteCall& call, Clock::time_point now) {
+absl::Status Link::Start(RemoteCall& call, bool from_disk,
+                         Clock::time_point now) {
   ROWCALL_ASSERT(stream_ != nullptr && call.AttemptOn(this) == nullptr);
   constexpr size_t kCallFields = 64;
   const ModelInfo& model = *call.lookup->model;
@@ -83,7 +80,9 @@ absl::Status Link::Start(RemoteCall& call, Clock::time_point now) {
         "--max-request-bytes",
         FormatBytes(bytes + kControlBytes), FormatBytes(max_request_bytes_));
   }
-  std::deque<uint64_t>& unsent = WindowOf(*call.work).unsent;
+  const uint8_t window =
+      (CostOf(*call.work) < kLongCall ? 0 : 1) + (from_disk ? 2 : 0);
+  std::deque<uint64_t>& unsent = windows_[window].unsent;
   if (const auto oldest =
           unsent.empty() ? running_.end() : running_.find(unsent.front());
       oldest != running_.end() &&
@@ -92,7 +91,7 @@ absl::Status Link::Start(RemoteCall& call, Clock::time_point now) {
            .ok()) {
     return Overloaded("{} calls are waiting for it", unsent.size());
   }
-  call.attempts.push_back({this, ++last_id_, now, bytes});
+  call.attempts.push_back({this, ++last_id_, now, bytes, window});
   running_.emplace(last_id_, &call);
   outstanding_ += CostOf(*call.work);
   unsent.push_back(last_id_);
@@ -121,9 +120,9 @@ Attempt& Link::End(RemoteCall& call) {
   ROWCALL_ASSERT(running_.contains(attempt.id));
   running_.erase(std::exchange(attempt.id, 0));
   outstanding_ -= CostOf(*call.work);
-  if (attempt.sent) WindowOf(*call.work).used -= WindowShare(*call.work);
+  if (attempt.sent) windows_[attempt.window].used -= WindowShare(*call.work);
   ROWCALL_ASSERT(!running_.empty() ||
-                 outstanding_ + short_calls_.used + long_calls_.used == 0);
+                 outstanding_ + windows_[attempt.window].used == 0);
   return attempt;
 }
 
@@ -189,8 +188,7 @@ void Link::OnClosed(const absl::Status& why) {
     owner_.OnEnded(*this, call,
                    to_blame ? why : Unavailable("{}", Message(why)));
   }
-  short_calls_.unsent.clear();
-  long_calls_.unsent.clear();
+  for (Window& window : windows_) window.unsent.clear();
   cancelled_.clear();
 }
 
@@ -211,16 +209,17 @@ bool Link::WriteMessage() {
     return true;
   }
   const bool has_controls = !greeted_ || wants_ping_ || !cancelled_.empty();
-  if (!has_controls && short_calls_.unsent.empty() &&
-      long_calls_.unsent.empty())
-    return false;
+  const auto is_idle = [](const Window& one) { return one.unsent.empty(); };
+  if (!has_controls && std::ranges::all_of(windows_, is_idle)) return false;
   codec::Message request;
   if (has_controls) AddControls(request);
   // Each kind goes first in turn, or a stream of one would keep the other out.
-  long_first_ = !long_first_;
+  ++first_window_;
   size_t call_bytes = 0;
-  AddCalls(long_first_ ? long_calls_ : short_calls_, request, call_bytes);
-  AddCalls(long_first_ ? short_calls_ : long_calls_, request, call_bytes);
+  for (size_t i = 0; i < windows_.size(); ++i) {
+    AddCalls(windows_[(first_window_ + i) % windows_.size()], request,
+             call_bytes);
+  }
   if (request.size() == 0) return false;
   writable_ = stream_->Write(std::move(request));
   return true;
@@ -365,7 +364,10 @@ void Link::ReadChunk(const v1::Chunk& chunk, const codec::Received& message,
   Attempt& ended = End(call);
   const Clock::duration took = ended.took = now - ended.started;
   if (chunk.code() != 0) {
-    return owner_.OnEnded(*this, call, codec::DecodeError(chunk));
+    absl::Status error = codec::DecodeError(chunk);
+    // A replica whose disk fails is quick, and would draw more than its share.
+    if (absl::IsUnavailable(error)) MarkSlow(call.allowance);
+    return owner_.OnEnded(*this, call, std::move(error));
   }
   const size_t queries = call.work->queries.size();
   for (const v1::MissingKeys& missing : chunk.missing()) {

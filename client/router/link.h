@@ -1,6 +1,7 @@
 #ifndef ROWCALL_CLIENT_ROUTER_LINK_H_
 #define ROWCALL_CLIENT_ROUTER_LINK_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -49,7 +50,7 @@ class Link final : private Stream::Listener {
   // Adds an attempt to `call`, which must last until that ends or is cancelled,
   // or says why the server cannot take it. It goes out with the next Flush().
   // Only while connected.
-  absl::Status Start(RemoteCall& call, Clock::time_point now);
+  absl::Status Start(RemoteCall& call, bool from_disk, Clock::time_point now);
   // Ends a running attempt, and does not tell the owner.
   void Cancel(RemoteCall& call);
   // Likewise goes out with the next Flush(), unless a newer one comes first.
@@ -96,8 +97,6 @@ class Link final : private Stream::Listener {
     std::deque<uint64_t> unsent;  // May name attempts that were cancelled.
   };
 
-  Window& WindowOf(const ShardCall& work);
-
   void OnWritable() override;
   void FindRooms(Piece head, size_t from, std::vector<Room>& rooms) override;
   void OnMessage(const codec::Received& message) override;
@@ -125,10 +124,10 @@ class Link final : private Stream::Listener {
   std::optional<codec::Message> sample_;
 
   absl::flat_hash_map<uint64_t, RemoteCall*> running_;  // By attempt.
-  // Long calls have a window of their own, so that they hold up no others.
-  Window short_calls_;
-  Window long_calls_;
-  bool long_first_ = false;
+  // Long calls, and calls that may wait for the server's disk, have windows of
+  // their own, so that they hold up no others.
+  std::array<Window, 4> windows_;
+  size_t first_window_ = 0;
   std::vector<uint64_t> cancelled_;
   uint64_t last_id_ = 0;
   size_t outstanding_ = 0;

@@ -33,7 +33,7 @@ absl::Status Planner::MakeCalls(RunningLookup& lookup,
                             .remote = !has_shard || lookup.layout.shards > 1}));
 
   std::shared_ptr<const Snapshot> snapshot;
-  if (has_shard)
+  if (has_shard && !lookup.local_failed)
     snapshot = local_->Find(lookup.model->name, lookup.model->version);
   // A version that was loaded since the view was built has not been compared.
   const bool holds =

@@ -33,6 +33,7 @@ struct Attempt {
   uint64_t id;  // On that link; 0 once the attempt has ended.
   Clock::time_point started;
   size_t request_bytes;
+  uint8_t window;  // Of the link's.
   bool sent = false;
   Answer answer;           // As much as has come.
   Clock::duration took{};  // Once all of it has.
@@ -68,6 +69,8 @@ class RunningLookup {
     kAnswering,
     // The same, but the plan has been given up, and kPostponed comes next.
     kAnsweringInVain,
+    // `local_call` waits for the disk. Remote calls may be open.
+    kFetching,
     // For the open calls.
     kWaiting,
     // Until `resume_at`, when it is planned again on a fresh view.
@@ -104,6 +107,7 @@ class RunningLookup {
   std::shared_ptr<const Snapshot> snapshot;  // That answers it.
 
   int open_calls = 0;
+  bool local_failed = false;  // So that it is planned for another replica.
   int postponements = 0;
   Clock::time_point resume_at;
   absl::Status error;  // Ends the lookup whatever its calls say.
@@ -115,13 +119,19 @@ class RunningLookup {
  private:
   bool MayEnter(State next) const {
     using enum State;
-    // Only these two states can have open calls.
-    if (open_calls > 0 && next != kAnswering && next != kWaiting) return false;
+    // Only these states can have open calls.
+    if (open_calls > 0 && next != kAnswering && next != kFetching &&
+        next != kWaiting) {
+      return false;
+    }
     switch (state_) {
       case kPlanning:
         return next == kWaiting;
       case kAnswering:
-        return next == kWaiting || next == kAnsweringInVain;
+        return next == kWaiting || next == kAnsweringInVain ||
+               next == kFetching;
+      case kFetching:
+        return next == kAnswering || next == kWaiting || next == kPostponed;
       case kAnsweringInVain:
         return next == kPostponed;
       case kWaiting:

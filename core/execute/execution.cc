@@ -128,25 +128,31 @@ void Stretch::RunPiece(const TableInfo& table,
   if (!query_.lengths.empty()) CopyTo(*pooled_, out);
 }
 
-absl::Status Stretch::Run(const Snapshot& snapshot, std::byte* out,
-                          std::vector<uint32_t>& missing) const {
+void Stretch::Resolve(const Snapshot& snapshot, RowAddress* out) const {
   ROWCALL_ASSERT(query_.table < snapshot.tables.size());
-  const TableInfo& table = snapshot.model->tables[query_.table];
   const TableShard& shard = *snapshot.tables[query_.table];
-  const IdList& ids = query_.ids;
-  absl::FixedArray<RowAddress, 512> storage(ids.size());
-  const std::span addresses(storage.data(), storage.size());
-  if (table.key_type == KeyType::kString) {
-    shard.Resolve(ids.strings, addresses.data());
-  } else {
-    shard.Resolve(ids.integers, addresses.data());
+  if (query_.ids.strings.empty())
+    return shard.Resolve(query_.ids.integers, out);
+  shard.Resolve(query_.ids.strings, out);
+}
+
+absl::Status Stretch::Run(const Snapshot& snapshot,
+                          std::span<const RowAddress> fetched, std::byte* out,
+                          std::vector<uint32_t>& missing) const {
+  absl::FixedArray<RowAddress, 512> resolved(size() - fetched.size());
+  std::span<const RowAddress> addresses = fetched;
+  if (fetched.empty()) {
+    Resolve(snapshot, resolved.data());
+    ROWCALL_ASSERT(snapshot.tables[query_.table]->disk() == nullptr);
+    addresses = {resolved.data(), resolved.size()};
   }
+  const TableInfo& table = snapshot.model->tables[query_.table];
   for (auto at = std::ranges::find(addresses, nullptr); at != addresses.end();
        at = std::find(at + 1, addresses.end(), nullptr)) {
     const size_t i = at - addresses.begin();
     if (table.key_type == KeyType::kDense) {
       return FailedPrecondition("table {}: this shard does not hold row {}",
-                                Quote(table.name), ids.integers[i]);
+                                Quote(table.name), query_.ids.integers[i]);
     }
     missing.push_back(position_ + i);
   }

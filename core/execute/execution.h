@@ -32,13 +32,19 @@ struct Extent {
 // threads, except that the pieces of one run must run one after another.
 class Stretch {
  public:
+  uint32_t table() const { return query_.table; }
+  size_t size() const { return query_.ids.size(); }
   Extent extent() const { return extent_; }
   bool is_piece() const { return pooled_ != nullptr; }
 
+  // As TableShard::Resolve(), for its size() ids.
+  void Resolve(const Snapshot& snapshot, RowAddress* out) const;
+
   // Writes the answer to `out`, and appends to `missing` the query's positions
   // of the keys that the table lacks. Fails if it names a dense row of another
-  // shard. Call it once.
-  absl::Status Run(const Snapshot& snapshot, std::byte* out,
+  // shard. A table on disk needs its rows `fetched`. Call it once.
+  absl::Status Run(const Snapshot& snapshot,
+                   std::span<const RowAddress> fetched, std::byte* out,
                    std::vector<uint32_t>& missing) const;
 
  private:

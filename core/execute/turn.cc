@@ -25,7 +25,8 @@ void Turn::Add(Execution& execution, size_t query, const Snapshot& snapshot) {
   Extent added;
   while (!execution.done() && !added.Reaches(most_)) {
     const Step& step = steps_.emplace_back(
-        Step{execution.Next(table, {most_.bytes - added.bytes, kStepCost}),
+        Step{execution.Next(table, {most_.bytes - added.bytes,
+                                    std::min(most_.cost, kStepCost)}),
              &snapshot, query, execution.done()});
     added += step.stretch.extent();
     if (step.stretch.is_piece()) break;
@@ -33,10 +34,18 @@ void Turn::Add(Execution& execution, size_t query, const Snapshot& snapshot) {
   taken_ += added;
 }
 
+void Turn::Append(Turn& fetched, const Snapshot& snapshot) {
+  for (Step& step : fetched.steps_) {
+    steps_.emplace_back(std::move(step)).snapshot = &snapshot;
+  }
+  taken_ += fetched.taken_;
+}
+
 void Turn::Run(SpareCores* cores) {
   const auto run = [this](size_t i) {
     Step& step = steps_[i];
-    step.status = step.stretch.Run(*step.snapshot, step.out, step.missing);
+    step.status =
+        step.stretch.Run(*step.snapshot, step.fetched, step.out, step.missing);
     if (!step.status.ok()) {
       std::fill_n(step.out, step.stretch.extent().bytes, std::byte{0});
     }

@@ -25,6 +25,7 @@ class Turn {
     bool ends_query;
 
     // As for Stretch::Run(). A step that fails leaves zeros in `out`.
+    std::span<RowAddress> fetched;
     std::byte* out = nullptr;
     std::vector<uint32_t> missing;
     absl::Status status;
@@ -40,6 +41,9 @@ class Turn {
   // small query is never cut, and a turn may come to twice its size.
   void Add(Execution& execution, size_t query, const Snapshot& snapshot);
 
+  // Takes the steps of a turn that was fetched on its own. `snapshot` is of the
+  // version that they were made for.
+  void Append(Turn& fetched, const Snapshot& snapshot);
   // `cores` may be null.
   void Run(SpareCores* cores);
 

@@ -25,6 +25,22 @@ absl::Status AboutTable(const absl::Status& status,
   return InTable(status, checked.table->name);
 }
 
+absl::Status AboutShard(const absl::Status& status, const ShardCall& call) {
+  return Annotate(status, fmt::format("shard {}", call.shard));
+}
+
+void RunTurn(Turn& turn, SpareCores* cores, ShardCall& call) {
+  if (!call.status.ok()) return;
+  turn.Run(cores);
+  for (const Turn::Step& step : turn.steps()) {
+    call.status.Update(step.status);
+    if (step.missing.empty()) continue;
+    call.answer.missing.resize(call.queries.size());
+    std::vector<uint32_t>& missing = call.answer.missing[step.query];
+    missing.insert(missing.end(), step.missing.begin(), step.missing.end());
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Plan> Plan::Create(const Request& request,
@@ -174,6 +190,7 @@ int64_t Plan::LocalAnswerBytes(const ShardCall& call) const {
 void Plan::AnswerLocally(ShardCall& call, const Snapshot& snapshot,
                          Clock::time_point deadline, SpareCores* cores) {
   while (!AnswerForATurn(call, snapshot, deadline, cores)) {
+    ROWCALL_ASSERT(fetch_ == nullptr);
   }
 }
 
@@ -184,15 +201,33 @@ bool Plan::AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
   } else if (Clock::now() >= deadline) {
     call.status = DeadlineExceeded("shard {}: the deadline passed", call.shard);
   }
+  constexpr Extent kTurn = {.bytes = kTurnCost, .cost = kTurnCost};
+  if (fetch_ != nullptr) {
+    call.status.Update(AboutShard(fetch_->status(), call));
+  } else if (const auto extent = FetchExtent(call.queries, snapshot, kTurn)) {
+    Turn turn(*extent);
+    FillTurn(call, snapshot, turn);
+    fetch_ = std::make_unique<Fetch>(std::move(turn));
+    if (fetch_->has_misses()) return false;
+  } else {
+    Turn turn(kTurn);
+    FillTurn(call, snapshot, turn);
+    RunTurn(turn, cores, call);
+  }
+  if (const auto fetch = std::move(fetch_)) RunTurn(fetch->turn(), cores, call);
+  if (!call.status.ok()) execution_.reset();
+  return IsTaken(call);
+}
+
+bool Plan::IsTaken(const ShardCall& call) const {
+  return !call.status.ok() ||
+         (!execution_ && call.answer.pieces.size() == call.queries.size());
+}
+
+void Plan::FillTurn(ShardCall& call, const Snapshot& snapshot, Turn& turn) {
   const std::span<const Origin> origins = OriginsOf(call);
   Answer& answer = call.answer;
-  const auto done = [&] {
-    return !call.status.ok() ||
-           (!execution_ && answer.pieces.size() == origins.size());
-  };
-
-  Turn turn({.bytes = kTurnCost, .cost = kTurnCost});
-  while (!done() && !turn.full()) {
+  while (!IsTaken(call) && !turn.full()) {
     if (!execution_) StartLocally(origins[answer.pieces.size()], answer);
     const size_t first = turn.steps().size();
     turn.Add(*execution_, answer.pieces.size() - 1, snapshot);
@@ -203,16 +238,6 @@ bool Plan::AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
     ROWCALL_ASSERT(out_ == std::to_address(answer.pieces.back().end()));
     execution_.reset();
   }
-  turn.Run(cores);
-  for (const Turn::Step& step : turn.steps()) {
-    call.status.Update(step.status);
-    if (step.missing.empty()) continue;
-    answer.missing.resize(origins.size());
-    std::vector<uint32_t>& missing = answer.missing[step.query];
-    missing.insert(missing.end(), step.missing.begin(), step.missing.end());
-  }
-  if (!call.status.ok()) execution_.reset();
-  return done();
 }
 
 void Plan::StartLocally(const Origin& origin, Answer& answer) {

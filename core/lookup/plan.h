@@ -16,6 +16,7 @@
 #include "core/base/piece_reader.h"
 #include "core/base/spare_cores.h"
 #include "core/execute/execution.h"
+#include "core/execute/fetch.h"
 #include "core/execute/shard_query.h"
 #include "core/lookup/query_plan.h"
 #include "core/partition/partition.h"
@@ -116,9 +117,11 @@ class Plan {
                      Clock::time_point deadline = Clock::time_point::max(),
                      SpareCores* cores = nullptr);
   // The same, a turn at a time and for one call at a time. Returns whether the
-  // call is answered or has failed.
+  // call is answered or has failed. Only this can read tables on disk: whenever
+  // it leaves a fetch(), read that one's misses before calling it again.
   bool AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
                       Clock::time_point deadline, SpareCores* cores = nullptr);
+  Fetch* fetch() { return fetch_.get(); }
   // The memory that such an answer takes.
   int64_t LocalAnswerBytes(const ShardCall& call) const;
 
@@ -145,6 +148,9 @@ class Plan {
   absl::Status CheckQueries(const Limits& limits);
   void GroupByShard(const Options& options);
   std::span<const Origin> OriginsOf(const ShardCall& call) const;
+  // Whether a local call has failed, or has no ids left for another turn.
+  bool IsTaken(const ShardCall& call) const;
+  void FillTurn(ShardCall& call, const Snapshot& snapshot, Turn& turn);
   void StartLocally(const Origin& origin, Answer& answer);
   absl::Status HandOut(const ShardCall& call);
 
@@ -161,6 +167,7 @@ class Plan {
   // The query that is being answered locally, and where its answer goes on.
   std::optional<Execution> execution_;
   std::byte* out_ = nullptr;
+  std::unique_ptr<Fetch> fetch_;
 };
 
 // Two of Check()'s errors, for servers to return while they parse a request.

@@ -1,13 +1,12 @@
 #include "core/repository/loader.h"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
 #include <iterator>
 #include <map>
 #include <ranges>
 #include <utility>
 
+#include "core/base/parallel.h"
 #include "core/base/status.h"
 #include "core/repository/model_folder.h"
 #include "core/repository/part_reader.h"
@@ -56,18 +55,19 @@ class LayerLoader {
     return bytes;
   }
 
-  int64_t EstimateBytes() const {
-    return layer_.parent ? EstimateDeltaBytes(table_, placement_, delta_size())
-                         : EstimateTableBytes(table_, placement_, key_bytes());
+  Footprint Estimate(bool on_disk) const {
+    return layer_.parent
+               ? EstimateDelta(table_, placement_, delta_size(), on_disk)
+               : EstimateTable(table_, placement_, key_bytes(), on_disk);
   }
 
-  // `parent` is null for a base.
+  // `parent` is for a delta, and `keeping` for a base.
   absl::StatusOr<std::shared_ptr<const TableShard>> Load(
-      std::shared_ptr<const TableShard> parent, bool map, int threads,
-      const std::stop_token& stop) const {
-    std::unique_ptr<const BorrowedRows> borrowed;
+      std::shared_ptr<const TableShard> parent, Keeping keeping, bool map,
+      int threads, const std::stop_token& stop) const {
+    const bool to_disk = keeping.home.disk != nullptr;
     if (map && !layer_.parent && FormatOf(table_).bytes() > 0) {
-      ASSIGN_OR_RETURN(borrowed, MapRows());
+      ASSIGN_OR_RETURN(keeping.home.borrowed, MapRows());
       // Keys must be added in the order of their rows.
       if (table_.key_type != KeyType::kDense) threads = 1;
     }
@@ -76,27 +76,13 @@ class LayerLoader {
         layer_.parent
             ? ShardBuilder::ForDelta(std::move(parent), table_, delta_size())
             : ShardBuilder::ForTable(table_, placement_, key_bytes(),
-                                     std::move(borrowed)));
+                                     std::move(keeping)));
 
-    const std::vector<Task> tasks = SplitIntoTasks();
-    std::atomic<size_t> next = 0;
-    const auto work = [&] {
-      absl::Status status;
-      for (size_t i = next++; i < tasks.size(); i = next++) {
-        status.Update(Run(tasks[i], *builder, stop));
-        if (!status.ok()) next = tasks.size();
-      }
-      return status;
-    };
+    const std::vector<Task> tasks = SplitIntoTasks(to_disk);
     // Deltas are too small to be worth a thread.
-    const size_t wanted = layer_.parent ? 1 : std::max(threads, 1);
-    std::vector<std::future<absl::Status>> others;
-    while (others.size() + 1 < std::min(wanted, tasks.size())) {
-      others.push_back(std::async(std::launch::async, work));
-    }
-    absl::Status status = work();
-    for (auto& other : others) status.Update(other.get());
-    RETURN_IF_ERROR(status);
+    RETURN_IF_ERROR(
+        RunInParallel(tasks.size(), layer_.parent ? 1 : threads,
+                      [&](size_t i) { return Run(tasks[i], *builder, stop); }));
     return builder->Finish();
   }
 
@@ -143,19 +129,29 @@ class LayerLoader {
             .key_bytes = key_bytes()};
   }
 
-  std::vector<Task> SplitIntoTasks() const {
+  std::vector<Task> SplitIntoTasks(bool to_disk) const {
     // The block between two tasks is read by both.
     constexpr int64_t kBlocksPerTask = 128;
     const auto row_bytes = static_cast<int64_t>(FormatOf(table_).bytes());
+    // Neighbouring ids then lie in different parts. If the parts are read side
+    // by side, each block of the disk is written once, and not once a part.
+    const bool interleave =
+        to_disk && layer_.strategy == Strategy::kMod && parts_.size() > 1;
     std::vector<Task> tasks;
     for (int index = 0; std::cmp_less(index, parts_.size()); ++index) {
       if (!Needs(index)) continue;
       const Part& part = *parts_[index];
-      const int64_t step = kBlocksPerTask * part.block_size / row_bytes + 1;
+      const int64_t bytes =
+          interleave
+              ? std::max<int64_t>(DiskRows::kStageBytes / 4 / parts_.size(),
+                                  part.block_size)
+              : kBlocksPerTask * part.block_size;
+      const int64_t step = bytes / row_bytes + 1;
       for (int64_t first = 0; first < part.rows; first += step) {
         tasks.push_back({index, first, std::min(first + step, part.rows)});
       }
     }
+    if (interleave) std::ranges::stable_sort(tasks, {}, &Task::first);
     return tasks;
   }
 
@@ -215,39 +211,64 @@ HeldShards FindHeld(const TableInfo& table,
       // A manifest could claim any content id, and kernels trust a row's size.
       const TableInfo& other = snapshot.model->tables[i];
       if (other.name != table.name || !HaveSameLayout(other, table)) continue;
+      const DiskRows* disk = snapshot.tables[i]->disk();
+      if (disk != nullptr && disk->damaged()) continue;
       shards[version.table_ids[i]] = snapshot.tables[i];
     }
   }
   return shards;
 }
 
+// That version of a table if it is held and on disk, or null.
+std::shared_ptr<const TableShard> FindForerunner(
+    const std::string& name, std::span<const LoadedVersion> held,
+    uint64_t serving) {
+  for (const LoadedVersion& version : held) {
+    const auto& [model, shards] = *version.snapshot;
+    const auto table = std::ranges::find(model->tables, name, &TableInfo::name);
+    if (table == model->tables.end() || model->version != serving) continue;
+    const auto& shard = shards[table - model->tables.begin()];
+    if (shard->disk() != nullptr) return shard;
+  }
+  return nullptr;
+}
+
 struct TablePlan {
   StoredTable table;
   std::shared_ptr<const TableShard> start;  // Null if `chain` ends in a base.
   Chain chain;
+  Keeping keeping;  // For that base.
 };
 
 // The LoadPlan. It reads a version's manifest and layers first, so that memory
 // can be reserved before any row is read.
 class VersionLoadPlan final : public LoadPlan {
  public:
-  VersionLoadPlan(ModelFolder folder, const Placement& placement, bool map)
-      : folder_(std::move(folder)), placement_(placement), map_(map) {}
+  VersionLoadPlan(ModelFolder folder, const Placement& placement, bool map,
+                  std::shared_ptr<Disk> disk)
+      : folder_(std::move(folder)),
+        placement_(placement),
+        map_(map),
+        disk_(std::move(disk)) {}
 
-  absl::Status Prepare(uint64_t version, std::span<const LoadedVersion> held) {
+  absl::Status Prepare(uint64_t version, std::span<const LoadedVersion> held,
+                       uint64_t serving) {
     ASSIGN_OR_RETURN(const Manifest manifest,
                      folder_.ReadManifest(version, pin_.get()));
     model_ = std::make_shared<ModelInfo>(manifest.Describe(folder_.name()));
     for (const auto& [name, table] : manifest.tables) {
       ASSIGN_OR_RETURN(TablePlan plan,
                        PlanTable(table, FindHeld(table.info, held)));
-      extra_bytes_ += EstimateBytes(plan);
+      if (!plan.start && GoesToDisk(table.info, disk_)) {
+        plan.keeping = {{.disk = disk_}, FindForerunner(name, held, serving)};
+      }
+      extra_ += Estimate(plan);
       tables_.push_back(std::move(plan));
     }
     return absl::OkStatus();
   }
 
-  int64_t extra_bytes() const override { return extra_bytes_; }
+  Footprint extra() const override { return extra_; }
 
   absl::StatusOr<LoadedVersion> Load(int threads,
                                      const std::stop_token& stop) override {
@@ -327,34 +348,39 @@ class VersionLoadPlan final : public LoadPlan {
     return plan;
   }
 
-  int64_t EstimateBytes(const TablePlan& plan) const {
-    int64_t base = 0;
-    int64_t all_deltas = 0;
+  Footprint Estimate(const TablePlan& plan) const {
+    const bool on_disk = GoesToDisk(plan.table.info, disk_);
+    Footprint base;
+    Footprint all_deltas;
     int64_t largest_delta = 0;
     int64_t key_bytes = 0;
     for (const LinkedLayer& layer : plan.chain) {
       const LayerLoader loader = LoaderOf(plan.table.info, layer);
       key_bytes += loader.key_bytes();
+      const Footprint needed = loader.Estimate(on_disk);
       if (layer.layer.parent) {
-        all_deltas += loader.EstimateBytes();
-        largest_delta = std::max(largest_delta, loader.EstimateBytes());
+        all_deltas += needed;
+        largest_delta = std::max(largest_delta, needed.memory);
       } else {
-        base = loader.EstimateBytes();
+        base = needed;
       }
     }
     // While an older version is held, no delta can be absorbed into its rows.
     if (plan.start) return all_deltas;
-    const int64_t absorbed =
-        EstimateTableBytes(plan.table.info, placement_, key_bytes);
-    return std::max(base, absorbed) + largest_delta;
+    const Footprint absorbed =
+        EstimateTable(plan.table.info, placement_, key_bytes, on_disk);
+    return {std::max(base.memory, absorbed.memory) + largest_delta,
+            std::max(base.disk, absorbed.disk)};
   }
 
   absl::StatusOr<std::shared_ptr<const TableShard>> LoadTable(
       TablePlan& plan, int threads, const std::stop_token& stop) const {
     std::shared_ptr<const TableShard> shard = std::move(plan.start);
     for (const LinkedLayer& layer : std::views::reverse(plan.chain)) {
-      ASSIGN_OR_RETURN(shard, LoaderOf(plan.table.info, layer)
-                                  .Load(std::move(shard), map_, threads, stop));
+      ASSIGN_OR_RETURN(
+          shard, LoaderOf(plan.table.info, layer)
+                     .Load(std::move(shard), std::exchange(plan.keeping, {}),
+                           map_, threads, stop));
       ASSIGN_OR_RETURN(shard, shard->Settle());
     }
     return shard;
@@ -363,19 +389,21 @@ class VersionLoadPlan final : public LoadPlan {
   ModelFolder folder_;
   Placement placement_;
   bool map_;
+  std::shared_ptr<Disk> disk_;
   std::shared_ptr<File> pin_ = std::make_shared<File>();
   std::shared_ptr<const ModelInfo> model_;
   std::vector<TablePlan> tables_;
-  int64_t extra_bytes_ = 0;
+  Footprint extra_;
 };
 
 absl::StatusOr<std::unique_ptr<LoadPlan>> PlanLoad(
     const ModelPath& path, uint64_t version, const Placement& placement,
-    std::span<const LoadedVersion> held, bool map) {
+    std::span<const LoadedVersion> held, bool map, std::shared_ptr<Disk> disk,
+    uint64_t serving) {
   ASSIGN_OR_RETURN(ModelFolder folder, ModelFolder::At(path));
-  auto plan =
-      std::make_unique<VersionLoadPlan>(std::move(folder), placement, map);
-  RETURN_IF_ERROR(plan->Prepare(version, held));
+  auto plan = std::make_unique<VersionLoadPlan>(std::move(folder), placement,
+                                                map, std::move(disk));
+  RETURN_IF_ERROR(plan->Prepare(version, held, serving));
   return plan;
 }
 
@@ -383,14 +411,16 @@ absl::StatusOr<std::unique_ptr<LoadPlan>> PlanLoad(
 
 absl::StatusOr<std::unique_ptr<LoadPlan>> LoadPlan::Create(
     const ModelPath& path, uint64_t version, const Placement& placement,
-    std::span<const LoadedVersion> held) {
-  return PlanLoad(path, version, placement, held, /*map=*/false);
+    std::span<const LoadedVersion> held, std::shared_ptr<Disk> disk,
+    uint64_t serving) {
+  return PlanLoad(path, version, placement, held, /*map=*/false,
+                  std::move(disk), serving);
 }
 
 absl::StatusOr<std::unique_ptr<LoadPlan>> LoadPlan::CreateMapped(
     const ModelPath& path, uint64_t version,
     std::span<const LoadedVersion> held) {
-  return PlanLoad(path, version, Placement(), held, /*map=*/true);
+  return PlanLoad(path, version, Placement(), held, /*map=*/true, nullptr, 0);
 }
 
 }  // namespace rowcall

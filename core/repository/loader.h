@@ -1,4 +1,4 @@
-// Reads one shard's rows of a version into memory.
+// Reads one shard's rows of a version into memory, or to a server's disk.
 
 #ifndef ROWCALL_CORE_REPOSITORY_LOADER_H_
 #define ROWCALL_CORE_REPOSITORY_LOADER_H_
@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "core/partition/partition.h"
 #include "core/repository/repository.h"
+#include "core/table/shard_builder.h"
 #include "core/table/snapshot.h"
 
 namespace rowcall {
@@ -31,7 +32,7 @@ struct LoadedVersion {
 // Loads a version with as little reading as possible, given the versions that
 // are in memory. A table that is already held is shared, a table whose ancestor
 // is held gets only the deltas that it lacks, and any other is read whole.
-// Planning is separate from loading so that a server can reserve extra_bytes()
+// Planning is separate from loading so that a server can reserve extra()
 // between Create() and Load().
 class LoadPlan {
  public:
@@ -39,10 +40,12 @@ class LoadPlan {
   // all there. `held` are of the same model and placement; the plan keeps the
   // tables that it needs of them alive. Fails with NOT_FOUND or DATA_LOSS,
   // naming the file, if one is missing or damaged, which may pass once a copy
-  // has finished.
+  // has finished. A table on `disk` starts with the rows that are cached for
+  // the held version `serving`.
   static absl::StatusOr<std::unique_ptr<LoadPlan>> Create(
       const ModelPath& path, uint64_t version, const Placement& placement,
-      std::span<const LoadedVersion> held = {});
+      std::span<const LoadedVersion> held = {},
+      std::shared_ptr<Disk> disk = nullptr, uint64_t serving = 0);
 
   // The same for a whole model whose bases are mapped, not copied. Its deltas
   // are never absorbed, so a compaction is loaded anew to be rid of them.
@@ -52,8 +55,8 @@ class LoadPlan {
 
   virtual ~LoadPlan() = default;
 
-  // An estimate of the memory that Load() adds to what is held.
-  virtual int64_t extra_bytes() const = 0;
+  // An estimate of what Load() adds to what is held.
+  virtual Footprint extra() const = 0;
 
   // Call once. Verifies every block that holds a row or a key. Uses the
   // calling thread and up to `threads - 1` more. Fails with CANCELLED soon

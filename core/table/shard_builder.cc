@@ -130,57 +130,73 @@ class TableBuilder final : public Builder<Key> {
  public:
   static absl::StatusOr<std::unique_ptr<ShardBuilder>> Create(
       const TableInfo& table, const Placement& cluster, int64_t key_bytes,
-      std::unique_ptr<const BorrowedRows> borrowed) {
+      Keeping keeping) {
     const Placement placement = PlacementOf(table, cluster);
-    ROWCALL_ASSERT(!borrowed || placement.layout.shards == 1);
-    ASSIGN_OR_RETURN(auto base,
-                     BaseRows<Key>::Create(
-                         table, placement, ShareOf(table.rows, placement),
-                         ShareOf(key_bytes, placement), std::move(borrowed)));
+    ROWCALL_ASSERT(!keeping.home.borrowed || placement.layout.shards == 1);
+    ASSIGN_OR_RETURN(
+        auto base, BaseRows<Key>::Create(
+                       table, placement, ShareOf(table.rows, placement),
+                       ShareOf(key_bytes, placement), std::move(keeping.home)));
     return std::make_unique<TableBuilder>(
-        table, placement, IsMirrored(table, cluster.layout), std::move(base));
+        table, placement, IsMirrored(table, cluster.layout), std::move(base),
+        std::move(keeping.forerunner));
   }
 
   TableBuilder(const TableInfo& table, const Placement& placement,
-               bool mirrored, std::unique_ptr<BaseRows<Key>> base)
+               bool mirrored, std::unique_ptr<BaseRows<Key>> base,
+               std::shared_ptr<const TableShard> forerunner)
       : Builder<Key>(table, placement),
         mirrored_(mirrored),
-        base_(std::move(base)) {}
+        base_(std::move(base)),
+        disk_(base_->view().disk),
+        forerunner_(std::move(forerunner)) {
+    ROWCALL_ASSERT(!forerunner_ || (disk_ && forerunner_->disk()));
+  }
 
  private:
   absl::Status Take(std::span<const Key> keys,
                     std::span<const RowAddress> rows) override {
     if (rows.empty()) return absl::OkStatus();
     if (rows[0] == nullptr) return InvalidArgument("only a delta can delete");
-    std::vector<std::byte*> places(keys.size());
+    std::vector<SlotRow> placed(keys.size());
+    for (size_t i = 0; i < rows.size(); ++i) placed[i].row = rows[i];
     {
       const MutexLock lock(mutex_);
-      RETURN_IF_ERROR(base_->Place(keys, places.data()));
+      RETURN_IF_ERROR(base_->Place(keys, placed));
       rows_ += std::ssize(keys);
-      if (!base_->writable()) return absl::OkStatus();
     }
-    const size_t bytes = this->row_bytes();
-    for (size_t begin = 0, end = 1; begin < rows.size(); begin = end++) {
-      while (end < rows.size() && rows[end] == rows[end - 1] + bytes &&
-             places[end] == places[end - 1] + bytes) {
-        ++end;
-      }
-      std::memcpy(places[begin], rows[begin], (end - begin) * bytes);
+    if (forerunner_) Warm(keys, placed);
+    return base_->Fill(placed);
+  }
+
+  void Warm(std::span<const Key> keys, std::span<const SlotRow> placed) const {
+    std::vector<RowAddress> before(keys.size());
+    forerunner_->Resolve(keys, before.data());
+    std::vector<SlotRow> rows;
+    std::vector<uint64_t> old_slots;
+    for (size_t i = 0; i < keys.size(); ++i) {
+      if (!DiskRows::IsHandle(before[i])) continue;
+      rows.push_back(placed[i]);
+      old_slots.push_back(DiskRows::SlotOf(before[i]));
     }
-    return absl::OkStatus();
+    disk_->cache().Warm(disk_->cached(), rows, forerunner_->disk()->cached(),
+                        old_slots);
   }
 
   absl::StatusOr<std::shared_ptr<const TableShard>> Build() override {
     const MutexLock lock(mutex_);
     ROWCALL_ASSERT(base_ != nullptr);
+    RETURN_IF_ERROR(base_->Flush());
     return TableVersion<Key>::Create(
         std::move(base_), this->table(), this->placement(),
         {.name = this->table().name, .rows = rows_, .mirrored = mirrored_});
   }
 
   const bool mirrored_;
-  Mutex mutex_;
-  std::unique_ptr<BaseRows<Key>> base_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<BaseRows<Key>> base_;
+  const DiskRows* const disk_;
+  const std::shared_ptr<const TableShard> forerunner_;
+  Mutex mutex_;  // For Place().
   int64_t rows_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
@@ -254,12 +270,23 @@ class DeltaBuilder final : public Builder<Key> {
   std::shared_ptr<Patch<Key>> patch_ ABSL_GUARDED_BY(mutex_);
 };
 
-int64_t EstimateKeyedBytes(const TableInfo& table, int64_t rows,
-                           int64_t key_bytes) {
-  return rows * static_cast<int64_t>(FormatOf(table).bytes()) +
-         (table.key_type == KeyType::kString
-              ? KeyIndex<std::string_view>::EstimateBytes(rows, key_bytes)
-              : KeyIndex<int64_t>::EstimateBytes(rows, 0));
+Footprint EstimateRows(const TableInfo& table, int64_t rows, bool on_disk) {
+  const size_t row_bytes = FormatOf(table).bytes();
+  if (!on_disk) return {.memory = rows * static_cast<int64_t>(row_bytes)};
+  return {DiskRows::MemoryBytes(row_bytes, rows),
+          DiskRows::FileBytes(row_bytes, rows)};
+}
+
+Footprint EstimateKeyed(const TableInfo& table, int64_t rows, int64_t key_bytes,
+                        bool on_disk) {
+  // Reserved disk is taken at once, and memory only when it is touched.
+  Footprint needed =
+      EstimateRows(table, on_disk ? SlotsForKeys(rows) : rows, on_disk);
+  needed.memory +=
+      table.key_type == KeyType::kString
+          ? KeyIndex<std::string_view>::EstimateBytes(rows, key_bytes)
+          : KeyIndex<int64_t>::EstimateBytes(rows, 0);
+  return needed;
 }
 
 }  // namespace
@@ -270,12 +297,12 @@ Placement PlacementOf(const TableInfo& table, const Placement& placement) {
 
 absl::StatusOr<std::unique_ptr<ShardBuilder>> ShardBuilder::ForTable(
     const TableInfo& table, const Placement& placement, int64_t key_bytes,
-    std::unique_ptr<const BorrowedRows> borrowed) {
+    Keeping keeping) {
   auto builder = table.key_type == KeyType::kString
                      ? TableBuilder<std::string_view>::Create(
-                           table, placement, key_bytes, std::move(borrowed))
+                           table, placement, key_bytes, std::move(keeping))
                      : TableBuilder<int64_t>::Create(table, placement, 0,
-                                                     std::move(borrowed));
+                                                     std::move(keeping));
   if (builder.ok()) return builder;
   return InTable(builder.status(), table.name);
 }
@@ -292,20 +319,20 @@ absl::StatusOr<std::unique_ptr<ShardBuilder>> ShardBuilder::ForDelta(
   return InTable(builder.status(), table.name);
 }
 
-int64_t EstimateTableBytes(const TableInfo& table, const Placement& placement,
-                           int64_t key_bytes) {
+Footprint EstimateTable(const TableInfo& table, const Placement& placement,
+                        int64_t key_bytes, bool on_disk) {
   const Placement own = PlacementOf(table, placement);
   if (table.key_type != KeyType::kDense) {
-    return EstimateKeyedBytes(table, ShareOf(table.rows, own),
-                              ShareOf(key_bytes, own));
+    return EstimateKeyed(table, ShareOf(table.rows, own),
+                         ShareOf(key_bytes, own), on_disk);
   }
-  return static_cast<int64_t>(
-      DenseSlots(own, table.base_rows, table.rows).size() *
-      FormatOf(table).bytes());
+  const DenseSlots slots(own, table.base_rows, table.rows);
+  return EstimateRows(table, static_cast<int64_t>(slots.size()), on_disk);
 }
 
-int64_t EstimateDeltaBytes(const TableInfo& table, const Placement& placement,
-                           const DeltaSize& size) {
+// It needs no disk, since its rows stay in memory for as long as there is none.
+Footprint EstimateDelta(const TableInfo& table, const Placement& placement,
+                        const DeltaSize& size, bool on_disk) {
   const Placement own = PlacementOf(table, placement);
   const auto row_bytes = static_cast<int64_t>(FormatOf(table).bytes());
   if (table.key_type == KeyType::kDense) {
@@ -313,14 +340,16 @@ int64_t EstimateDeltaBytes(const TableInfo& table, const Placement& placement,
     const int64_t rows = std::min(size.rows, ShareOf(table.rows, own) + 1);
     const int64_t added =
         std::min(rows, ShareOf(table.rows - table.base_rows, own));
-    return (rows + added) * row_bytes +
-           Overlay<int64_t>::EstimateBytes(rows, 0);
+    return {.memory = EstimateRows(table, added, on_disk).memory +
+                      rows * row_bytes +
+                      Overlay<int64_t>::EstimateBytes(rows, 0)};
   }
   const int64_t rows = ShareOf(size.rows, own);
   const int64_t key_bytes = ShareOf(size.key_bytes, own);
-  return rows * row_bytes + EstimateKeyedBytes(table, rows, key_bytes) +
-         Overlay<std::string_view>::EstimateBytes(
-             rows + ShareOf(size.deleted, own), key_bytes);
+  return {.memory = EstimateKeyed(table, rows, key_bytes, on_disk).memory +
+                    rows * row_bytes +
+                    Overlay<std::string_view>::EstimateBytes(
+                        rows + ShareOf(size.deleted, own), key_bytes)};
 }
 
 }  // namespace rowcall

@@ -10,7 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "core/partition/partition.h"
-#include "core/storage/borrowed_rows.h"
+#include "core/storage/base_rows.h"
 #include "core/table/table_shard.h"
 #include "rowcall/description.h"
 
@@ -23,6 +23,25 @@ struct DeltaSize {
   int64_t key_bytes = 0;  // Of all the string keys of both.
 };
 
+// How to keep a whole table.
+struct Keeping {
+  RowHome home;
+  // A version of the table on the same disk. The rows that are hot in its cache
+  // are cached for the new one too, as they are loaded.
+  std::shared_ptr<const TableShard> forerunner;
+};
+
+// What loading takes.
+struct Footprint {
+  int64_t memory = 0;
+  int64_t disk = 0;
+
+  void operator+=(Footprint more) {
+    memory += more.memory;
+    disk += more.disk;
+  }
+};
+
 // Makes a TableShard from rows that come in batches, in any order. Create one
 // with ForTable() or ForDelta(), feed it with Add() and Delete(), then call
 // Finish(). It copies the rows that its shard holds and ignores the rest, so a
@@ -30,11 +49,11 @@ struct DeltaSize {
 class ShardBuilder {
  public:
   // For a whole table, whose string keys, if any, have `key_bytes` in all.
-  // With `borrowed`, a shard that holds the whole table copies nothing, and a
-  // keyed table's batches must come in the order of those rows.
+  // With borrowed rows, a shard that holds the whole table copies nothing, and
+  // a keyed table's batches must come in the order of those rows.
   static absl::StatusOr<std::unique_ptr<ShardBuilder>> ForTable(
       const TableInfo& table, const Placement& placement, int64_t key_bytes,
-      std::unique_ptr<const BorrowedRows> borrowed = nullptr);
+      Keeping keeping = {});
 
   // For the version of `parent` that a delta makes, which `table` describes.
   // The two share their rows, and `parent` answers as before. A parent may have
@@ -66,13 +85,12 @@ class ShardBuilder {
 // mirrored table that is shard 0 of 1.
 Placement PlacementOf(const TableInfo& table, const Placement& placement);
 
-// The memory that a builder and its result will take, to within a few percent
-// for a table. For a delta it includes room for new rows once they are
-// absorbed.
-int64_t EstimateTableBytes(const TableInfo& table, const Placement& placement,
-                           int64_t key_bytes);
-int64_t EstimateDeltaBytes(const TableInfo& table, const Placement& placement,
-                           const DeltaSize& size);
+// What a builder and its result will take, to within a few percent for a table.
+// For a delta it includes room for new rows once they are absorbed.
+Footprint EstimateTable(const TableInfo& table, const Placement& placement,
+                        int64_t key_bytes, bool on_disk);
+Footprint EstimateDelta(const TableInfo& table, const Placement& placement,
+                        const DeltaSize& size, bool on_disk);
 
 }  // namespace rowcall
 

@@ -235,7 +235,8 @@ struct LoadedTable {
 
 absl::StatusOr<LoadedTable> LoadTable(const std::string& name,
                                       const TableData& data,
-                                      const Placement& placement) {
+                                      const Placement& placement,
+                                      const std::shared_ptr<Disk>& disk) {
   ASSIGN_OR_RETURN(TableInfo info, Inspect(name, data));
   const Placement own = PlacementOf(info, placement);
   const auto find_repeats = [&] {
@@ -246,8 +247,11 @@ absl::StatusOr<LoadedTable> LoadTable(const std::string& name,
     ASSIGN_OR_RETURN(left_out, find_repeats());
   }
 
+  Keeping keeping;
+  if (GoesToDisk(info, disk)) keeping.home.disk = disk;
   ASSIGN_OR_RETURN(auto builder, ShardBuilder::ForTable(info, placement,
-                                                        data.keys.text.size()));
+                                                        data.keys.text.size(),
+                                                        std::move(keeping)));
   const auto fingerprint =
       TableScan(data, info.rows, FormatOf(info).bytes(), left_out, *builder)
           .Run();
@@ -263,13 +267,13 @@ absl::StatusOr<LoadedTable> LoadTable(const std::string& name,
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Snapshot>> LoadSnapshot(
-    const std::map<std::string, TableData>& tables,
-    const Placement& placement) {
+    const std::map<std::string, TableData>& tables, const Placement& placement,
+    const std::shared_ptr<Disk>& disk) {
   ModelInfo model{.name = "default", .version = 1};
   auto snapshot = std::make_shared<Snapshot>();
   std::string content;
   for (const auto& [name, data] : tables) {
-    ASSIGN_OR_RETURN(LoadedTable table, LoadTable(name, data, placement));
+    ASSIGN_OR_RETURN(LoadedTable table, LoadTable(name, data, placement, disk));
     const TableInfo& info = table.info;
     content += fmt::format("{}:{} {} {} {} {} {} {:x}\n", name.size(), name,
                            Name(info.dtype), Name(info.quantization),

@@ -14,6 +14,8 @@
 
 namespace rowcall {
 
+class Disk;
+
 // One shard's rows of one version of a model: all that is needed to answer a
 // call. It is immutable. A reader keeps its shared pointer for as long as it
 // uses row addresses, and no longer, because an old snapshot keeps deltas from
@@ -23,11 +25,13 @@ struct Snapshot {
   std::vector<std::shared_ptr<const TableShard>> tables;  // As `model->tables`.
 };
 
-// Copies the placement's rows of `tables` into memory as version 1 of the model
-// "default". Its content id is a fingerprint of every row and key, so that
-// servers that were given different files cannot pass as one cluster.
+// Copies the placement's rows of `tables` into memory, or to `disk`, as version
+// 1 of the model "default". Its content id is a fingerprint of every row and
+// key, so that servers that were given different files cannot pass as one
+// cluster.
 absl::StatusOr<std::shared_ptr<const Snapshot>> LoadSnapshot(
-    const std::map<std::string, TableData>& tables, const Placement& placement);
+    const std::map<std::string, TableData>& tables, const Placement& placement,
+    const std::shared_ptr<Disk>& disk = nullptr);
 
 }  // namespace rowcall
 

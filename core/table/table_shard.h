@@ -13,6 +13,8 @@
 
 namespace rowcall {
 
+class DiskRows;
+
 // The sizes of blocks of memory, by address, so that a block that several
 // versions share is counted once.
 using MemoryBlocks = std::map<const void*, int64_t>;
@@ -31,6 +33,10 @@ class TableShard {
   virtual void Resolve(std::span<const int64_t> ids, RowAddress* out) const = 0;
   virtual void Resolve(std::span<const std::string_view> keys,
                        RowAddress* out) const = 0;
+
+  // Null unless the table is on disk. Resolve() then gives handles, which need
+  // a Fetch, for all rows but those of deltas that are not absorbed yet.
+  virtual const DiskRows* disk() const = 0;
 
   virtual TableHolding holding() const = 0;
   // Adds the blocks that this shard uses to `blocks`.

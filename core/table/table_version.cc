@@ -56,7 +56,9 @@ TableVersion<Key>::TableVersion(std::shared_ptr<Family> family, int64_t depth,
       depth_(depth),
       overlay_(std::move(overlay)),
       holding_(std::move(holding)) {
-  memory_[base_.store] = family_->base->row_bytes();
+  memory_[base_.store] = family_->base->memory_bytes();
+  holding_.on_disk = base_.disk != nullptr;
+  holding_.disk_bytes = family_->base->disk_bytes();
   if (base_.index) memory_[base_.index.get()] = base_.index->bytes();
   if (overlay_) {
     patches_ = overlay_->patches().size();
@@ -191,7 +193,8 @@ template <typename Key>
 absl::StatusOr<std::shared_ptr<const TableShard>> TableVersion<Key>::Apply(
     const std::shared_ptr<const Patch<Key>>& patch) const {
   const MutexLock lock(family_->writer_mutex);
-  RETURN_IF_ERROR(AbsorbCommonPatches());
+  // What cannot be absorbed stays in the overlay, and Settle() says why.
+  AbsorbCommonPatches().IgnoreError();
 
   const auto unabsorbed = Unabsorbed(family_->absorbed);
   size_t unabsorbed_changes = 0;

@@ -29,7 +29,7 @@ class TableVersion final
     : public TableShard,
       public std::enable_shared_from_this<TableVersion<Key>> {
  public:
-  // Starts a family. It fills in `holding.bytes`.
+  // Starts a family. It fills in the sizes in `holding`.
   static std::shared_ptr<const TableShard> Create(
       std::unique_ptr<BaseRows<Key>> base, const TableInfo& table,
       const Placement& placement, TableHolding holding);
@@ -48,6 +48,7 @@ class TableVersion final
   void Resolve(std::span<const int64_t> ids, RowAddress* out) const override;
   void Resolve(std::span<const std::string_view> keys,
                RowAddress* out) const override;
+  const DiskRows* disk() const override { return base_.disk; }
   TableHolding holding() const override { return holding_; }
   void CountMemory(MemoryBlocks& blocks) const override;
   absl::Status CheckFiles() const override;

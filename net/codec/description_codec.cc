@@ -85,6 +85,8 @@ void EncodeTo(const ModelStatus& status, v1::ModelStatus& message) {
     entry.set_rows(table.rows);
     entry.set_bytes(table.bytes);
     entry.set_mirrored(table.mirrored);
+    entry.set_on_disk(table.on_disk);
+    entry.set_disk_bytes(table.disk_bytes);
   }
 }
 
@@ -98,8 +100,9 @@ ModelStatus DecodeStatus(const v1::ModelStatus& message) {
     status.refused.emplace(entry.first, entry.second);
   }
   for (const v1::TableHolding& table : message.tables()) {
-    status.tables.push_back(
-        {table.name(), table.rows(), table.bytes(), table.mirrored()});
+    status.tables.push_back({table.name(), table.rows(), table.bytes(),
+                             table.mirrored(), table.on_disk(),
+                             table.disk_bytes()});
   }
   return status;
 }

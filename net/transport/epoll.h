@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/base/clock.h"
-#include "net/transport/descriptor.h"
+#include "core/base/descriptor.h"
 
 namespace rowcall {
 

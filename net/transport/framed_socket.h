@@ -13,8 +13,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "core/base/descriptor.h"
 #include "net/codec/message.h"
-#include "net/transport/descriptor.h"
 #include "net/transport/epoll.h"
 
 namespace rowcall {

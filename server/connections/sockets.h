@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "net/transport/descriptor.h"
+#include "core/base/descriptor.h"
 
 namespace rowcall {
 

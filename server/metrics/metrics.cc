@@ -200,6 +200,10 @@ class LiveMetrics : public Metrics {
     streams_.at(transport) += change;
   }
 
+  void OnDiskRead(bool succeeded, nanoseconds latency) override {
+    succeeded ? disk_reads_.Add(latency) : disk_errors_.Add();
+  }
+
   void OnShed() override { shed_.Add(); }
   void OnRetry() override { retries_.Add(); }
   void OnHedge() override { hedges_.Add(); }
@@ -266,6 +270,14 @@ class LiveMetrics : public Metrics {
                  "The time that a shard's answers took to come.",
                  answers.latency, labels);
     });
+    if (sources_->disk != nullptr) {
+      scrape.Add("rowcall_disk_read_duration_seconds",
+                 "The time that successful reads of a block took.",
+                 disk_reads_);
+      scrape.Add("rowcall_disk_read_errors_total",
+                 "Reads that failed, came short or had a wrong checksum.",
+                 disk_errors_.value());
+    }
     AddState(*sources_, scrape);
     return std::move(scrape).Finish();
   }
@@ -279,6 +291,8 @@ class LiveMetrics : public Metrics {
   Counter partial_replies_;
   Counter retries_;
   Counter hedges_;
+  LatencyHistogram disk_reads_;
+  Counter disk_errors_;
 };
 
 // Stands in when metrics are off, so that no caller has to check.
@@ -294,6 +308,7 @@ class NoMetrics : public Metrics {
                     int64_t) override {}
   void OnShardAnswer(int, int64_t, nanoseconds) override {}
   void OnRouterStreams(std::string_view, int) override {}
+  void OnDiskRead(bool, nanoseconds) override {}
   void OnShed() override {}
   void OnRetry() override {}
   void OnHedge() override {}

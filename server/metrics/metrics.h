@@ -21,6 +21,7 @@ struct MetricSources {
   const ClusterRouter& router;
   const Authenticator& authenticator;
   const MemoryBudget& memory;
+  const Disk* disk;  // Null if no table is on one.
   const std::atomic<bool>& ready;
 };
 
@@ -36,6 +37,8 @@ class Metrics : public ServiceObserver, public RouterObserver {
   // once, before any lookup. The sources must outlive the result and lookups.
   virtual absl::StatusOr<std::shared_ptr<void>> Export(
       const MetricSources& sources) = 0;
+
+  virtual void OnDiskRead(bool succeeded, std::chrono::nanoseconds latency) = 0;
 };
 
 }  // namespace rowcall

@@ -16,9 +16,6 @@
 
 namespace rowcall {
 
-// Lock-free, unlike prometheus-cpp's histogram, since every request thread
-// writes to the same few.
-
 // Counter and LatencyHistogram take no lock, unlike prometheus-cpp's histogram,
 // because every request thread writes to the same few.
 class Counter {

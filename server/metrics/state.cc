@@ -70,6 +70,9 @@ void AddModel(const ModelStatus& model, const Report& report, Scrape& scrape) {
                table.rows, of_table);
     scrape.Add("rowcall_table_bytes", "Memory that those rows take.",
                table.bytes, of_table);
+    if (!table.on_disk) continue;
+    scrape.Add("rowcall_table_disk_bytes", "Disk that those rows take.",
+               table.disk_bytes, of_table);
   }
 }
 
@@ -89,6 +92,20 @@ void AddReplicas(const MetricSources& sources, Scrape& scrape) {
     scrape.Add("rowcall_ready_replicas",
                "Ready servers of a shard that this one can reach, or is.",
                replicas[shard], {{"shard", std::to_string(shard)}});
+  }
+}
+
+void AddDisk(const Disk& disk, Scrape& scrape) {
+  const RowCache::Counts counts = disk.cache().counts();
+  scrape.Add("rowcall_cache_hits_total", "Rows on disk that the cache had.",
+             counts.hits);
+  scrape.Add("rowcall_cache_misses_total", "Rows on disk that it lacked.",
+             counts.misses);
+  scrape.Add("rowcall_cache_bytes", "The rows in the cache.", counts.row_bytes);
+  scrape.Add("rowcall_cache_capacity_bytes",
+             "The cache's memory, with its index.", disk.options().cache_bytes);
+  if (const auto free = disk.FreeBytes(); free.ok()) {
+    scrape.Add("rowcall_disk_free_bytes", "Room in --storage-dir.", *free);
   }
 }
 
@@ -128,6 +145,7 @@ void AddState(const MetricSources& sources, Scrape& scrape) {
   scrape.Add("rowcall_request_memory_capacity_bytes",
              "Memory that the tables leave for them.",
              sources.memory.capacity());
+  if (sources.disk != nullptr) AddDisk(*sources.disk, scrape);
   AddProcess(sources.flags.resources, scrape);
 }
 

@@ -26,6 +26,8 @@ class DirectConnection final : private RpcStream {
     Epoll& epoll;
     // Thread-safe: runs a step on the loop, and then gives a connection a turn.
     std::function<void(DirectConnection&, std::function<void()>)> post;
+    // Thread-safe: gives a connection a turn, if it is still there.
+    std::function<void(DirectConnection*)> wake;
     // Thread-safe: has all the connections tick now.
     std::function<void()> nudge;
   };
@@ -64,6 +66,9 @@ class DirectConnection final : private RpcStream {
   bool writing() const override { return writing_ || receiving_; }
   void Offload(WorkerPool& workers, std::function<void()> work,
                std::function<void()> then) override;
+  std::function<void()> Waker() override {
+    return [this] { shared_.wake(this); };
+  }
   std::stop_token stop() const override { return stop_.get_token(); }
   void Finish(const absl::Status& status) override;
 

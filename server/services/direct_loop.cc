@@ -18,6 +18,13 @@ DirectLoop::DirectLoop(ServiceContext& context, Connections& connections,
                   due_.insert(&connection);
                 });
               },
+          .wake =
+              [this](DirectConnection* connection) {
+                Post([this, connection] {
+                  if (connections_.contains(connection))
+                    due_.insert(connection);
+                });
+              },
           .nudge = [this] { Nudge(); }},
       thread_([this] { Run(); }) {}
 

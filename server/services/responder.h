@@ -36,6 +36,9 @@ class RpcStream {
   virtual void Offload(WorkerPool& workers, std::function<void()> work,
                        std::function<void()> then) = 0;
 
+  // Returns a function that any thread may call while the responder lives, to
+  // have it tick soon.
+  virtual std::function<void()> Waker() = 0;
   // Says that the RPC is over, or that its caller has gone.
   virtual std::stop_token stop() const = 0;
 

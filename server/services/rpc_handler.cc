@@ -126,6 +126,10 @@ class RpcHandler final : public Handler, private Rpc {
   bool writing() const override { return writing_; }
   std::stop_token stop() const override { return stop_.get_token(); }
 
+  std::function<void()> Waker() override {
+    return [&loop = loop_] { loop.Nudge(); };
+  }
+
   void Read() override {
     ROWCALL_ASSERT(!reading_ && !finished_.load());
     reading_ = true;

@@ -15,6 +15,7 @@
 namespace rowcall {
 
 class Authenticator;
+class BlockReader;
 class UsageCounter;
 
 // The server's ports and services, and the threads that run them.
@@ -31,6 +32,7 @@ class RpcServer {
     ServiceObserver& observer;
     SpareCores* cores = nullptr;
     UsageCounter* usage = nullptr;  // Null if this server counts no ids.
+    BlockReader* disk = nullptr;    // Null if no table is on disk.
   };
 
   // Call first, while the process has one thread and has not used gRPC.

@@ -29,7 +29,9 @@ class Exchange final : public Responder {
                   .cores = context.cores,
                   .sampler = context.usage != nullptr
                                  ? &context.usage->sampler()
-                                 : nullptr}) {
+                                 : nullptr,
+                  .disk = context.disk,
+                  .wake = rpc.Waker()}) {
     context_.observer.OnRouterStreams(transport_, 1);
   }
 

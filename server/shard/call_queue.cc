@@ -83,6 +83,8 @@ struct CallQueue::Response {
   Turn turn{kResponse};
   std::list<Call> calls;  // Those that the turn's steps belong to, in order.
   Snapshots held;
+  size_t fetch_cost =
+      0;  // Of looking in the cache, also for calls that then wait.
 };
 
 absl::StatusOr<CallQueue::Batch> CallQueue::Read(Piece request) const {
@@ -140,7 +142,7 @@ void CallQueue::Add(Batch batch) {
   refusals_memory_.Force(refusals_.size() * kCallBytes);
 
   if (batch.cancelled.empty()) return;
-  for (std::list<Call>* calls : {&small_, &large_}) {
+  for (std::list<Call>* calls : {&small_, &large_, &waiting_}) {
     calls->remove_if([&](const Call& call) {
       if (!std::ranges::binary_search(batch.cancelled,
                                       call.decoded.heading().id))
@@ -190,6 +192,10 @@ absl::Status CallQueue::Admit(Piece bytes, Snapshots& held, Call& call) const {
     widest = std::max(widest, SliceOf(table, query).width());
   }
   call.small = whole.bytes <= kResponse.bytes && whole.cost <= kResponse.cost;
+  if (context_.disk != nullptr) {
+    call.fetch_extent =
+        FetchExtent(call.decoded.queries(), *snapshot, kResponse);
+  }
   // A response, which may end in a whole stretch or row past its size, with its
   // steps, and the missing keys: as they are found, and in the response's
   // header and encoding.
@@ -199,7 +205,7 @@ absl::Status CallQueue::Admit(Piece bytes, Snapshots& held, Call& call) const {
       3 * sizeof(uint32_t) * keys);
 }
 
-codec::Message CallQueue::Respond(v1::ResponseHeader& header) {
+std::optional<codec::Message> CallQueue::Respond(v1::ResponseHeader& header) {
   ROWCALL_ASSERT(sending_.empty());
   if (!refusals_.empty()) {
     for (v1::Chunk& refusal : std::exchange(refusals_, {})) {
@@ -211,9 +217,15 @@ codec::Message CallQueue::Respond(v1::ResponseHeader& header) {
   // Small and large calls take turns, so that neither kind starves.
   Response response;
   Turn& turn = response.turn;
+  Resume(response.now);
   large_first_ = !large_first_;
   Select(large_first_ ? large_ : small_, response);
   if (turn.taken().cost == 0) Select(large_first_ ? small_ : large_, response);
+
+  if (response.calls.empty() && small_.empty() && large_.empty() &&
+      header.ByteSizeLong() == 0) {
+    return std::nullopt;
+  }
 
   const size_t size = turn.taken().bytes;
   std::shared_ptr<std::byte[]> payload(
@@ -236,38 +248,80 @@ codec::Message CallQueue::Respond(v1::ResponseHeader& header) {
   return message;
 }
 
-void CallQueue::Select(std::list<Call>& calls, Response& response) {
-  while (!calls.empty() && !response.turn.full()) {
-    response.calls.splice(response.calls.end(), calls, calls.begin());
-    Call& call = response.calls.back();
-    const size_t first = response.turn.steps().size();
-    call.status = AddSteps(call, response);
-    call.steps = response.turn.steps().size() - first;
+void CallQueue::Resume(Clock::time_point now) {
+  // They go to the front, in the order in which they came.
+  for (auto after = waiting_.end(); after != waiting_.begin();) {
+    const auto call = std::prev(after);
+    if (call->fetch->waiting() && now < call->deadline) {
+      --after;
+    } else {
+      QueueOf(*call).splice(QueueOf(*call).begin(), waiting_, call);
+    }
   }
 }
 
-absl::Status CallQueue::AddSteps(Call& call, Response& response) {
+void CallQueue::Select(std::list<Call>& calls, Response& response) {
+  while (!calls.empty() && !response.turn.full() &&
+         response.fetch_cost < kResponse.cost) {
+    Call& call = calls.front();
+    const size_t first = response.turn.steps().size();
+    const absl::StatusOr<bool> added = AddSteps(call, response);
+    call.status = added.status();
+    call.steps = response.turn.steps().size() - first;
+    std::list<Call>& next = added.value_or(true) ? response.calls : waiting_;
+    next.splice(next.end(), calls, calls.begin());
+  }
+}
+
+absl::StatusOr<bool> CallQueue::AddSteps(Call& call, Response& response) {
   if (response.now >= call.deadline) {
     context_.observer.OnShed();
     return DeadlineExceeded("the deadline passed before its turn came");
   }
   ASSIGN_OR_RETURN(const Snapshot* snapshot, Find(call, response.held));
+  if (!call.fetch_extent) {
+    Fill(call, *snapshot, response.turn);
+    return true;
+  }
+  if (call.fetch == nullptr) {
+    Turn turn(*call.fetch_extent);
+    Fill(call, *snapshot, turn);
+    response.fetch_cost += turn.taken().cost;
+    call.fetch = std::make_unique<Fetch>(std::move(turn));
+    if (call.fetch->has_misses()) {
+      const auto held = std::ranges::find(
+          response.held, snapshot, &std::shared_ptr<const Snapshot>::get);
+      call.fetch->ReadMisses(*context_.disk,
+                             {*held, call.deadline, context_.wake});
+    }
+  }
+  if (call.fetch->waiting()) return false;
+  const absl::Status fetched = call.fetch->status();
+  if (IsOverload(fetched)) context_.observer.OnShed();
+  RETURN_IF_ERROR(fetched);
+  response.turn.Append(call.fetch->turn(), *snapshot);
+  return true;
+}
+
+void CallQueue::Fill(Call& call, const Snapshot& snapshot, Turn& turn) {
   const std::span<const ShardQuery> queries = call.decoded.queries();
-  while (call.query < queries.size() && !response.turn.full()) {
+  while (call.query < queries.size() && !turn.full()) {
     if (!call.execution) call.execution.emplace(queries[call.query]);
-    response.turn.Add(*call.execution, call.query, *snapshot);
+    turn.Add(*call.execution, call.query, snapshot);
     if (!call.execution->done()) continue;
     call.execution.reset();
     ++call.query;
   }
-  return absl::OkStatus();
 }
 
 // Gives each of the response's calls its chunk, and ends it or queues it again.
 void CallQueue::Conclude(Response& response, v1::ResponseHeader& header) {
   const Clock::time_point now = Clock::now();
   std::span<Turn::Step> steps = response.turn.steps();
-  for (Call& call : response.calls) {
+  for (auto next = response.calls.begin(); next != response.calls.end();) {
+    const auto place = next++;
+    Call& call = *place;
+    call.fetch = nullptr;
     v1::Chunk& chunk = *header.add_chunks();
     chunk.set_id(call.decoded.heading().id);
     for (const Turn::Step& step : steps.first(call.steps)) {
@@ -279,13 +333,12 @@ void CallQueue::Conclude(Response& response, v1::ResponseHeader& header) {
     if (!call.status.ok()) {
       codec::EncodeError(call.status, chunk);
     } else if (call.query < call.decoded.queries().size()) {
-      ROWCALL_ASSERT(&call == &response.calls.back());
       chunk.set_more(true);
       // Calls are answered in order, but none waits for all of a long one.
-      std::list<Call>& queue = call.small ? small_ : large_;
-      return queue.splice(
-          call.cost_so_far > kTurnCost ? queue.end() : queue.begin(),
-          response.calls, std::prev(response.calls.end()));
+      std::list<Call>& queue = QueueOf(call);
+      queue.splice(call.cost_so_far > kTurnCost ? queue.end() : queue.begin(),
+                   response.calls, place);
+      continue;
     } else {
       for (v1::MissingKeys& keys : call.missing)
         *chunk.add_missing() = std::move(keys);

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <memory>
 #include <optional>
@@ -11,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "core/base/clock.h"
 #include "core/base/memory_budget.h"
-#include "core/execute/turn.h"
+#include "core/execute/fetch.h"
 #include "core/table/catalog.h"
 #include "core/usage/id_sampler.h"
 #include "net/codec/call_codec.h"
@@ -34,6 +35,10 @@ struct ShardContext {
   ServiceObserver& observer;
   SpareCores* cores = nullptr;
   IdSampler* sampler = nullptr;  // Takes routers' samples.
+  BlockReader* disk = nullptr;   // Null if no table is on disk.
+  // Called on any thread when rows have come from it, to have the session asked
+  // for a response.
+  std::function<void()> wake;
 };
 
 // The calls that one router has sent, and their execution. Not thread-safe,
@@ -42,7 +47,8 @@ struct ShardContext {
 // Rows are read only when the stream can take another response, and only one
 // response's worth. So a large answer needs no large buffer and lets small ones
 // pass, work that expired is never done, and a router that stops reading holds
-// on to neither answers nor a version.
+// on to neither answers nor a version. A call that waits for the disk steps
+// aside, so that it delays no other.
 class CallQueue {
   struct Call {
     explicit Call(MemoryAccount& account) : memory(account) {}
@@ -57,6 +63,10 @@ class CallQueue {
 
     size_t query = 0;  // The next to be taken into a turn.
     std::optional<Execution> execution;
+    // If it reads tables on disk, the size of its own turns, and the present
+    // one.
+    std::optional<Extent> fetch_extent;
+    std::unique_ptr<Fetch> fetch;
     size_t steps = 0;  // How many of the present turn's are this call's.
     std::vector<v1::MissingKeys> missing;
     absl::Status status;
@@ -86,12 +96,12 @@ class CallQueue {
 
   bool empty() const { return size() == 0; }
   size_t size() const {
-    return small_.size() + large_.size() + refusals_.size();
+    return small_.size() + large_.size() + waiting_.size() + refusals_.size();
   }
 
   // Does the next stretch of work. Returns an ExchangeResponse with `header`,
-  // to which it adds the chunks.
-  codec::Message Respond(v1::ResponseHeader& header);
+  // to which it adds the chunks, unless there is nothing to say.
+  std::optional<codec::Message> Respond(v1::ResponseHeader& header);
 
   // Gives back the memory of that response.
   void OnSent() { sending_.clear(); }
@@ -106,8 +116,14 @@ class CallQueue {
   absl::Status ReadCall(Piece bytes, Clock::time_point now, Snapshots& held,
                         Batch& batch) const;
   absl::Status Admit(Piece bytes, Snapshots& held, Call& call) const;
+  std::list<Call>& QueueOf(const Call& call) {
+    return call.small ? small_ : large_;
+  }
   void Select(std::list<Call>& calls, Response& response);
-  absl::Status AddSteps(Call& call, Response& response);
+  // Returns false if the call must wait for the disk.
+  absl::StatusOr<bool> AddSteps(Call& call, Response& response);
+  static void Fill(Call& call, const Snapshot& snapshot, Turn& turn);
+  void Resume(Clock::time_point now);
   void Conclude(Response& response, v1::ResponseHeader& header);
   void NoteStep(const Turn::Step& step, Call& call) const;
   void Observe(const Call& call, absl::StatusCode code,
@@ -117,6 +133,7 @@ class CallQueue {
 
   std::list<Call> small_;
   std::list<Call> large_;
+  std::list<Call> waiting_;  // For the disk.
   bool large_first_ = false;
   std::vector<v1::Chunk> refusals_;
   Reservation refusals_memory_;

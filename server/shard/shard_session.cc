@@ -35,7 +35,7 @@ std::optional<codec::Message> ShardSession::Respond() {
   if (report != reported_) *header_.mutable_report() = codec::Encode(*report);
   reported_ = std::move(report);
   header_.set_pong(std::exchange(owes_pong_, false));
-  codec::Message response = calls_.Respond(header_);
+  std::optional<codec::Message> response = calls_.Respond(header_);
   // A cleared message keeps its memory, which is only worth it for a little.
   if (header_.GetCachedSize() > 4096) {
     v1::ResponseHeader().Swap(&header_);

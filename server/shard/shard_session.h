@@ -14,8 +14,9 @@ namespace rowcall {
 // pings and calls. It knows only messages, so any transport can carry it.
 //
 // The transport hands each request to Read() and then Take(), and asks for a
-// response whenever it could send one, or the catalog has changed. An error
-// ends the stream. Not thread-safe, except for Read().
+// response whenever it could send one, the catalog has changed or the context's
+// `wake` was called. An error ends the stream. Not thread-safe, except for
+// Read().
 class ShardSession {
  public:
   using Batch = CallQueue::Batch;

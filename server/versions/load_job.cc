@@ -29,7 +29,8 @@ absl::StatusOr<std::unique_ptr<LoadPlan>> Plan(
   RETURN_IF_ERROR(
       CheckRepositoryId(options.path.repository, options.repository_id));
   return LoadPlan::Create(options.path, options.version, options.placement,
-                          resident.VersionsOf(options.path.model));
+                          resident.VersionsOf(options.path.model),
+                          resident.disk(), options.serving);
 }
 
 LoadJob::Result Load(const LoadJob::Options& options,
@@ -37,8 +38,9 @@ LoadJob::Result Load(const LoadJob::Options& options,
   const auto plan = Plan(options, resident);
   if (!plan.ok()) return Failed(Kind::kFailed, plan.status());
 
-  const int64_t bytes = (*plan)->extra_bytes();
-  if (const absl::Status room = resident.Reserve(options.path.model, bytes);
+  const Footprint needed = (*plan)->extra();
+  const int64_t bytes = needed.memory + needed.disk;
+  if (const absl::Status room = resident.Reserve(options.path.model, needed);
       !room.ok()) {
     return Failed(absl::IsUnavailable(room) ? Kind::kCrowded : Kind::kFailed,
                   room);

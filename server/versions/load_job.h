@@ -16,7 +16,7 @@
 
 namespace rowcall {
 
-// Reserves memory for one version and loads it, on a thread of its own, so that
+// Reserves room for one version and loads it, on a thread of its own, so that
 // the VersionManager never waits for the file system. When the bell rings,
 // check IsDone() and then call TakeResult(). Not thread-safe.
 class LoadJob {
@@ -25,6 +25,7 @@ class LoadJob {
     ModelPath path;
     std::string repository_id;
     uint64_t version = 0;
+    uint64_t serving = 0;
     Placement placement;
     int threads = 1;
     bool background = false;  // Whether a large load should yield to lookups.
@@ -34,7 +35,7 @@ class LoadJob {
     policy::Outcome outcome;
     // Set if the load succeeded. Its memory then stays reserved.
     LoadedVersion version;
-    int64_t bytes = 0;  // The memory that it was expected to add.
+    int64_t bytes = 0;  // The memory and disk that it was expected to add.
   };
 
   // Rings `bell` when done.

@@ -40,14 +40,14 @@ class Manager final : public VersionManager {
  public:
   Manager(std::string directory, const Placement& placement,
           const VersionOptions& options, Catalog& catalog,
-          std::shared_ptr<MemoryBudget> memory)
+          std::shared_ptr<MemoryBudget> memory, std::shared_ptr<Disk> disk)
       : directory_(std::move(directory)),
         placement_(placement),
         poll_interval_(absl::ToChronoNanoseconds(options.poll_interval)),
         grace_period_(absl::ToChronoNanoseconds(options.grace_period)),
         catalog_(catalog),
-        resident_(std::make_shared<ResidentVersions>(options.memory_limit,
-                                                     std::move(memory))) {}
+        resident_(std::make_shared<ResidentVersions>(
+            options.memory_limit, std::move(memory), std::move(disk))) {}
 
   ~Manager() override { Stop(); }
 
@@ -145,6 +145,7 @@ class Manager final : public VersionManager {
             .path = {directory_, model},
             .repository_id = repository_id_,
             .version = version,
+            .serving = state_.models.at(model).serving,
             .placement = placement_,
             .threads = std::max(cpus / static_cast<int>(jobs_.size() + 1), 1),
             .background = background},
@@ -188,7 +189,7 @@ class Manager final : public VersionManager {
         spdlog::warn("model {}: refused version {}: {}", Quote(name), version,
                      failure.reason);
       } else if (before.count == 0) {
-        spdlog::info("model {}: version {} waits for memory to be freed",
+        spdlog::info("model {}: version {} waits for room to be freed",
                      Quote(name), version);
       }
     }
@@ -297,9 +298,9 @@ class Manager final : public VersionManager {
 std::unique_ptr<VersionManager> VersionManager::Create(
     std::string directory, const Placement& placement,
     const VersionOptions& options, Catalog& catalog,
-    std::shared_ptr<MemoryBudget> memory) {
+    std::shared_ptr<MemoryBudget> memory, std::shared_ptr<Disk> disk) {
   return std::make_unique<Manager>(std::move(directory), placement, options,
-                                   catalog, std::move(memory));
+                                   catalog, std::move(memory), std::move(disk));
 }
 
 }  // namespace rowcall

@@ -27,11 +27,11 @@ class VersionManager {
   };
 
   // Does nothing until Start(). `catalog` must outlive the manager. It reports
-  // the size of the tables to `memory`.
+  // the size of the tables to `memory`. `disk` may be null.
   static std::unique_ptr<VersionManager> Create(
       std::string directory, const Placement& placement,
       const VersionOptions& options, Catalog& catalog,
-      std::shared_ptr<MemoryBudget> memory);
+      std::shared_ptr<MemoryBudget> memory, std::shared_ptr<Disk> disk);
 
   // Calls Stop().
   virtual ~VersionManager() = default;

@@ -28,8 +28,18 @@ void CountMemory(const Snapshot& snapshot, MemoryBlocks& blocks) {
 
 }  // namespace
 
-int64_t ResidentVersions::ReservedBytes() const {
-  int64_t reserved = 0;
+absl::Status CheckDiskRoom(const Disk& disk, int64_t bytes, int64_t reserved) {
+  ASSIGN_OR_RETURN(const int64_t free, disk.FreeBytes());
+  if (bytes <= free - reserved) return absl::OkStatus();
+  return ResourceExhausted(
+      "it needs {} of disk, but {} has {} free; make room, or use more shards "
+      "or a narrower --dtype",
+      FormatBytes(bytes), Quote(disk.options().directory),
+      FormatBytes(std::max<int64_t>(free - reserved, 0)));
+}
+
+Footprint ResidentVersions::Reserved() const {
+  Footprint reserved;
   for (const auto& [name, size] : reserved_) reserved += size;
   return reserved;
 }
@@ -42,13 +52,14 @@ int64_t ResidentVersions::UsedBytes() const {
       CountMemory(*version.snapshot, blocks);
     }
   }
-  int64_t used = ReservedBytes();
+  int64_t used = Reserved().memory + (disk_ ? disk_->options().cache_bytes : 0);
   for (const auto& [block, size] : blocks) used += size;
   return used;
 }
 
 absl::Status ResidentVersions::Reserve(const std::string& model,
-                                       int64_t bytes) {
+                                       Footprint needed) {
+  const int64_t bytes = needed.memory;
   if (bytes == 0) return absl::OkStatus();
   const int64_t available = AvailableMemory();
 
@@ -63,21 +74,27 @@ absl::Status ResidentVersions::Reserve(const std::string& model,
   if (memory_limit_ > 0 && bytes > memory_limit_ - used) {
     return error(
         "it needs {} of memory, but {} of the limit of {} are in use; use "
-        "more shards or a narrower --dtype, or raise --memory-limit",
-        FormatBytes(bytes), FormatBytes(used), FormatBytes(memory_limit_));
+        "more shards, a narrower --dtype or {}, or raise --memory-limit",
+        FormatBytes(bytes), FormatBytes(used), FormatBytes(memory_limit_),
+        disk_ ? "a smaller --cache-size" : "--storage disk");
   }
-  if (memory_limit_ > 0 && bytes > available - ReservedBytes()) {
+  if (memory_limit_ > 0 && bytes > available - Reserved().memory) {
     return error(
         "it needs {} of memory, which the machine does not have free; make "
         "room, or load it regardless with --memory-limit 0",
         FormatBytes(bytes));
+  }
+  if (needed.disk > 0) {
+    const absl::Status room =
+        CheckDiskRoom(*disk_, needed.disk, Reserved().disk);
+    if (!room.ok()) return in_flux ? Unavailable("{}", Message(room)) : room;
   }
   if (!budget_->TrySetTableBytes(used + bytes)) {
     return Unavailable(
         "it needs {} of memory, which requests in flight are using",
         FormatBytes(bytes));
   }
-  reserved_[model] = bytes;
+  reserved_[model] = needed;
   return absl::OkStatus();
 }
 

@@ -16,22 +16,27 @@
 
 namespace rowcall {
 
-// Owns the versions that a server has in memory, and keeps them within its
-// memory limit. A load calls Reserve() before it allocates, and Add() or
-// CancelReservation() when it ends. Remove() retires a version, and a
+// Owns the versions that a server holds, and keeps them within its
+// memory limit and its disk. A load calls Reserve() before it allocates, and
+// Add() or CancelReservation() when it ends. Remove() retires a version, and a
 // background thread calls Tidy() to free it once no lookup reads it.
 // Thread-safe. Only Tidy() is slow.
 class ResidentVersions {
  public:
-  // The limit is in bytes; 0 for none. The memory in use is reported to
-  // `budget`.
-  ResidentVersions(int64_t memory_limit, std::shared_ptr<MemoryBudget> budget)
-      : memory_limit_(memory_limit), budget_(std::move(budget)) {}
+  // The limit is in bytes; 0 for none. It includes the cache of `disk`, which
+  // may be null. The memory in use is reported to `budget`.
+  ResidentVersions(int64_t memory_limit, std::shared_ptr<MemoryBudget> budget,
+                   std::shared_ptr<Disk> disk)
+      : memory_limit_(memory_limit),
+        budget_(std::move(budget)),
+        disk_(std::move(disk)) {}
 
-  // Sets memory aside for a model's load, until Add() or CancelReservation().
-  // Fails with UNAVAILABLE if memory that will soon be free might make the
+  const std::shared_ptr<Disk>& disk() const { return disk_; }
+
+  // Sets room aside for a model's load, until Add() or CancelReservation().
+  // Fails with UNAVAILABLE if room that will soon be free might make the
   // difference, and otherwise with RESOURCE_EXHAUSTED.
-  absl::Status Reserve(const std::string& model, int64_t bytes);
+  absl::Status Reserve(const std::string& model, Footprint needed);
   void CancelReservation(const std::string& model);
 
   // `version` must come without its pin.
@@ -57,8 +62,8 @@ class ResidentVersions {
  private:
   using Versions = std::map<uint64_t, LoadedVersion>;
 
-  int64_t ReservedBytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Includes the reserved bytes.
+  Footprint Reserved() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Of memory. Includes the cache and the reserved bytes.
   int64_t UsedBytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   void FreeUnread();
@@ -67,13 +72,18 @@ class ResidentVersions {
 
   const int64_t memory_limit_;
   const std::shared_ptr<MemoryBudget> budget_;
+  const std::shared_ptr<Disk> disk_;
   mutable Mutex mutex_;
   std::map<std::string, Versions> models_
       ABSL_GUARDED_BY(mutex_);  // None is empty.
   std::vector<std::shared_ptr<const Snapshot>> removed_ ABSL_GUARDED_BY(mutex_);
   MemoryBlocks being_freed_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, int64_t> reserved_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Footprint> reserved_ ABSL_GUARDED_BY(mutex_);
 };
+
+// Fails with RESOURCE_EXHAUSTED unless `disk` has `bytes` free beside
+// `reserved`.
+absl::Status CheckDiskRoom(const Disk& disk, int64_t bytes, int64_t reserved);
 
 }  // namespace rowcall
 

@@ -34,7 +34,7 @@ inline absl::StatusOr<Answer> AnswerCall(std::string_view message,
     std::byte* out = bytes->data();
     for (Execution execution(query); !execution.done();) {
       const Stretch stretch = execution.Next(table, {SIZE_MAX, SIZE_MAX});
-      RETURN_IF_ERROR(stretch.Run(snapshot, out, missing));
+      RETURN_IF_ERROR(stretch.Run(snapshot, {}, out, missing));
       out += stretch.extent().bytes;
     }
     answer.Add(*bytes);

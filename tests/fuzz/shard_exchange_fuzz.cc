@@ -61,7 +61,7 @@ std::map<uint64_t, Outcome> Drain(CallQueue& queue) {
   std::map<uint64_t, Outcome> outcomes;
   while (!queue.empty()) {
     v1::ResponseHeader header;
-    grpc::ByteBuffer buffer = queue.Respond(header).Release();
+    grpc::ByteBuffer buffer = queue.Respond(header).value().Release();
     queue.OnSent();
     const auto received = codec::Received::From(buffer);
     auto payload = codec::DecodeResponse(received.pieces, header);

@@ -1,6 +1,7 @@
 add_custom_target(unit_tests)
 
 rowcall_test(base rowcall_core)
+rowcall_test(disk rowcall_server)
 rowcall_test(flags rowcall_flags)
 rowcall_test(formats rowcall_flags PkgConfig::zip ZLIB::ZLIB)
 rowcall_test(kernels rowcall_core hwy::hwy)

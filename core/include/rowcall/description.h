@@ -53,8 +53,10 @@ struct ModelInfo {
 struct TableHolding {
   std::string name;
   int64_t rows = 0;
-  int64_t bytes = 0;
+  int64_t bytes = 0;  // Of memory, apart from the cache of rows on disk.
   bool mirrored = false;
+  bool on_disk = false;
+  int64_t disk_bytes = 0;
 };
 
 // Where one server stands with one model. Version 0 means none.

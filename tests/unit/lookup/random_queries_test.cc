@@ -27,7 +27,7 @@ void AnswerInPieces(const Snapshot& snapshot, size_t work, ShardCall& call) {
     for (Execution execution(query); !execution.done();) {
       const Stretch stretch =
           execution.Next(snapshot.model->tables[query.table], {work, 4 * work});
-      ASSERT_THAT(stretch.Run(snapshot, out, missing), IsOk());
+      ASSERT_THAT(stretch.Run(snapshot, {}, out, missing), IsOk());
       out += stretch.extent().bytes;
     }
   }

@@ -28,7 +28,7 @@ TEST_F(LoaderTest, SharesATableThatHasNotChanged) {
   for (const uint64_t version :
        {Must(Compact(path_)).version, Must(Rollback(path_, 2))}) {
     const auto plan = Must(LoadPlan::Create(path_, version, {}, held));
-    EXPECT_EQ(plan->extra_bytes(), 0);
+    EXPECT_EQ(plan->extra().memory, 0);
     EXPECT_EQ(OnlyTable(Must(plan->Load())), OnlyTable(held[0]));
   }
 }
@@ -97,13 +97,13 @@ TEST_F(LoaderTest, EstimatesATableByItsShardAndADeltaByItsRows) {
   constexpr int64_t kBytes = 8000 * 512 * sizeof(float);
   Must(Publish(path_, {{{"t", MakeTable(Sequence(8000), {}, 512)}}}));
   const auto plan = Must(LoadPlan::Create(path_, 1, ShardOf(0, 2)));
-  EXPECT_GE(plan->extra_bytes(), kBytes / 2);
-  EXPECT_LT(plan->extra_bytes(), kBytes * 6 / 10);
+  EXPECT_GE(plan->extra().memory, kBytes / 2);
+  EXPECT_LT(plan->extra().memory, kBytes * 6 / 10);
   const std::vector held = {Must(plan->Load())};
   Must(PublishDelta(path_,
                     {{{"t", MakeTable(Sequence(9), KeyType::kInteger, 512)}}}));
   EXPECT_LT(
-      Must(LoadPlan::Create(path_, 2, ShardOf(0, 2), held))->extra_bytes(),
+      Must(LoadPlan::Create(path_, 2, ShardOf(0, 2), held))->extra().memory,
       kBytes / 20);
 }
 

@@ -76,8 +76,9 @@ TEST(LoadSnapshot, EachKeyIsOnTheShardOfItsHash) {
   EXPECT_EQ(ValueOf<int64_t>(*snapshot, 0), std::nullopt);
 
   const int64_t bytes = snapshot->tables[0]->holding().bytes;
-  EXPECT_NEAR(EstimateTableBytes(snapshot->model->tables[0], Sharded(1, 3),
-                                 data.keys.text.size()),
+  EXPECT_NEAR(EstimateTable(snapshot->model->tables[0], Sharded(1, 3),
+                            data.keys.text.size(), false)
+                  .memory,
               bytes, bytes / 30.0);
 }
 

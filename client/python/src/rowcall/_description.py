@@ -40,6 +40,8 @@ class TableHolding:
     rows: int
     bytes: int
     mirrored: bool
+    on_disk: bool = False
+    disk_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,13 @@ def _status(status: Reader) -> ModelStatus:
         held=status.integers(5),
         refused={entry.integer(1): entry.text(2) for entry in status.messages(6)},
         tables={
-            table.text(1): TableHolding(table.integer(2), table.integer(3), bool(table.integer(4)))
+            table.text(1): TableHolding(
+                table.integer(2),
+                table.integer(3),
+                bool(table.integer(4)),
+                bool(table.integer(5)),
+                table.integer(6),
+            )
             for table in status.messages(7)
         },
     )

@@ -1,5 +1,5 @@
-#ifndef ROWCALL_NET_TRANSPORT_DESCRIPTOR_H_
-#define ROWCALL_NET_TRANSPORT_DESCRIPTOR_H_
+#ifndef ROWCALL_CORE_BASE_DESCRIPTOR_H_
+#define ROWCALL_CORE_BASE_DESCRIPTOR_H_
 
 #include <unistd.h>
 
@@ -29,4 +29,4 @@ class Descriptor {
 
 }  // namespace rowcall
 
-#endif  // ROWCALL_NET_TRANSPORT_DESCRIPTOR_H_
+#endif  // ROWCALL_CORE_BASE_DESCRIPTOR_H_
