@@ -74,6 +74,13 @@ class Lab:
             flags += ["--keys", f"{name}={path}"]
         return flags
 
+    def on_disk(self, *tables, cache="1MiB"):
+        """The flags that keep those tables, or else all, on disk."""
+        folder = self.directory / "storage"
+        folder.mkdir(exist_ok=True)
+        choices = [f"--storage={name}=disk" for name in tables] or ["--storage=disk"]
+        return [*choices, "--storage-dir", folder, "--cache-size", cache]
+
     def start(self, *argv, env=None):
         """Starts any program."""
         return self._adopt(Process(argv, self._stem(Path(argv[0]).name), env)).start()
