@@ -119,6 +119,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} uses over 90% of its memory."
 
+      - alert: RowcallDiskErrors
+        expr: increase(rowcall_disk_read_errors_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read some rows from its disk."
+
       - alert: RowcallCertificateExpiring
         expr: rowcall_certificate_expiry_timestamp_seconds - time() < 7 * 86400
         for: 5m

@@ -212,3 +212,17 @@ tests:
           - exp_labels: {severity: warning, job: "bad", instance: "a"}
             exp_annotations:
               summary: The certificate of a expires within a week.
+
+  - interval: 1m
+    input_series:
+      - series: rowcall_disk_read_errors_total{job="bad", instance="a"}
+        values: 0x5 1x55
+      - series: rowcall_disk_read_errors_total{job="good", instance="a"}
+        values: 0x60
+    alert_rule_test:
+      - alertname: RowcallDiskErrors
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: "bad", instance: "a"}
+            exp_annotations:
+              summary: a cannot read some rows from its disk.

@@ -7,6 +7,8 @@ CHART = ROOT / "deploy/helm/rowcall"
 
 PLAIN = "repository.volume.persistentVolumeClaim.claimName=models,repository.subPath=repo"
 SECURE = "tls.secretName=tls,tls.requireClientCert=true,token.secretName=token,gateways.replicas=1"
+DISK = "storage.tables.items=disk,storage.cacheSize=1MiB"
+LOCAL_SSD = "storage.default=disk,storage.className=local-ssd,storage.size=100Gi"
 S3 = "repository.s3.path=bucket/repo,repository.s3.secretName=s3"
 
 

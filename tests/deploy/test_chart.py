@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from certificates import Authority
-from chart import CHART, PLAIN, S3, SECURE, of_kind, render
+from chart import CHART, DISK, LOCAL_SSD, PLAIN, S3, SECURE, of_kind, render
 from harness import rowcall, run
 from hosts import Network, needs, needs_namespaces, relocate
 
@@ -25,6 +25,9 @@ def selects(selector, workload):
         (f"{PLAIN},shards=0", "shards"),
         (f"{PLAIN},replicaCount=3", "replicaCount"),
         (f"{PLAIN},tls.requireClientCert=true", "tls.secretName"),
+        (f"{PLAIN},storage.tables.items=ssd", "storage.tables"),
+        (f"{PLAIN},{DISK},storage.className=local-ssd", "needs storage.size"),
+        (f"{PLAIN},{DISK},storage.size=1Gi", "needs storage.className"),
     ],
 )
 def test_wrong_values_are_refused(settings, text):
@@ -84,10 +87,27 @@ def test_the_repositorys_volume_is_read_only_so_that_it_keeps_its_owner(setting,
         assert volume in shard["spec"]["template"]["spec"]["volumes"]
 
 
+def test_only_shards_with_tables_on_disk_get_a_volume_for_them():
+    def volumes(*settings):
+        return {
+            workload["kind"]: volume
+            for workload in of_kind(render(PLAIN, SECURE, *settings), "StatefulSet", "Deployment")
+            for volume in workload["spec"]["template"]["spec"]["volumes"]
+            if volume["name"] == "storage"
+        }
+
+    assert volumes() == volumes("storage=null") == volumes("storage.tables.items=memory") == {}
+    assert volumes(DISK) == {"StatefulSet": {"name": "storage", "emptyDir": {}}}
+    claim = volumes(LOCAL_SSD)["StatefulSet"]["ephemeral"]["volumeClaimTemplate"]["spec"]
+    assert claim["storageClassName"] == "local-ssd"
+    assert claim["resources"] == {"requests": {"storage": "100Gi"}}
+
+
 @needs_namespaces
 @pytest.mark.parametrize("secure", [False, True])
 def test_the_pods_form_a_cluster(lab, secure):
-    objects = render(PLAIN, "shards=2,mirrorBelow=0", *[SECURE] * secure)
+    objects = render(PLAIN, "shards=2,mirrorBelow=0", *[SECURE, DISK] * secure)
+    (lab.directory / "storage").mkdir()
     rowcall("publish", lab.directory / "repository/repo", *lab.table("items", ROWS))
     ca = Authority(lab.directory / "tls")
     identity = ca.issue(names="DNS:models-rowcall.ml.svc,DNS:models-rowcall-peers.ml.svc")

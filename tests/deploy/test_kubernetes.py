@@ -6,7 +6,7 @@ import re
 
 import pytest
 from certificates import Authority
-from chart import CHART, PLAIN, S3, SECURE
+from chart import CHART, DISK, LOCAL_SSD, PLAIN, S3, SECURE
 from harness import ROOT, run, wait_for
 from hosts import Host, needs, needs_namespaces
 
@@ -139,13 +139,14 @@ def released_chart(tmp_path_factory):
 
 def test_it_installs_and_upgrades(kubernetes):
     kubernetes("helm", "install", "models", CHART, "--set", PLAIN)
-    everything = f"{S3},{SECURE},antiAffinity=required,nodeSelector.pool=big,priorityClassName="
+    everything = f"{S3},{SECURE},{LOCAL_SSD},antiAffinity=required,nodeSelector.pool=big"
+    everything += ",priorityClassName="
     kubernetes("helm", "install", "x" * 53, CHART, "--set", everything)
     selector = f"--selector=app.kubernetes.io/instance in (models, {'x' * 53})"
     wait_for(lambda: len(get(kubernetes, "pods", selector)["items"]) == 6 + 7, "every pod")
 
     upgrade = ["helm", "upgrade", "models", CHART, "--set"]
-    kubernetes(*upgrade, f"{PLAIN},{SECURE},replicas=3")
+    kubernetes(*upgrade, f"{PLAIN},{SECURE},{DISK},replicas=3")
     assert "a second release" in kubernetes(*upgrade, f"{PLAIN},shards=4", status=1).stderr
 
 

@@ -53,7 +53,7 @@ def test_every_alert_is_tested_and_explained():
 def test_every_dashboard_query_has_data(lab):
     repository = lab.directory / "repo"
     rowcall("publish", repository, *lab.table("items", np.ones((100, 4), np.float32)))
-    cluster = lab.cluster("--repository", repository, shards=2, metrics=True)
+    cluster = lab.cluster("--repository", repository, *lab.on_disk(cache=0), shards=2, metrics=True)
     labels = {"namespace": "ml", "app_kubernetes_io_instance": "ranker"}
     targets = [
         {"targets": [server.metrics_address for server in cluster.servers], "labels": labels}

@@ -39,6 +39,16 @@ repository:
     resources:
       requests: {cpu: 100m, memory: 256Mi}
 
+# Tables on each pod's own disk; see docs/reference/storage.md.
+storage:
+  default: memory  # Or disk.
+  tables: {}  # Exceptions by name, such as `users: disk`.
+  cacheSize: ""  # Such as 16GiB. By default a quarter of the limit on tables.
+  # With a class, each pod gets a volume of that size, which goes when the pod does. Choose a class
+  # of local SSDs. Without one, the tables lie in an emptyDir on the node's own disk.
+  className: ""
+  size: ""  # Such as 500Gi: room for two versions of a shard.
+
 # Servers that hold nothing and take the public API's work off the shards. If there are any, the
 # release's Service leads to them.
 gateways:

@@ -3,6 +3,9 @@
 {{- $values := .root.Values }}
 {{- $isShard := hasKey . "shard" }}
 {{- $syncs := and $isShard $values.repository.s3.path }}
+{{- /* An upgrade with --reuse-values may lack these. */}}
+{{- $storage := $values.storage | default dict }}
+{{- $onDisk := and $isShard (has "disk" (append (values ($storage.tables | default dict)) $storage.default)) }}
 {{- /* The kubelet's gRPC probes cannot use TLS. */}}
 {{- $probePort := $values.tls.secretName | empty | ternary 7400 7402 -}}
 metadata:
@@ -68,6 +71,16 @@ spec:
         - --strategy={{ $values.strategy }}
         - --mirror-below={{ $values.mirrorBelow }}
         {{- end }}
+        {{- if $onDisk }}
+        - --storage={{ $storage.default | default "memory" }}
+        {{- range $table, $where := $storage.tables }}
+        - {{ print "--storage=" $table "=" $where | quote }}
+        {{- end }}
+        - --storage-dir=/storage
+        {{- with $storage.cacheSize }}
+        - --cache-size={{ . }}
+        {{- end }}
+        {{- end }}
         {{- if $values.tls.secretName }}
         - --health-listen=0.0.0.0:{{ $probePort }}
         - --tls-cert=/etc/rowcall/tls/tls.crt
@@ -108,6 +121,9 @@ spec:
       {{- include "rowcall.lockedDown" . | nindent 6 }}
       volumeMounts:
         - {name: tmp, mountPath: /tmp}
+        {{- if $onDisk }}
+        - {name: storage, mountPath: /storage}
+        {{- end }}
         {{- if $isShard }}
         - name: repository
           mountPath: /data
@@ -127,6 +143,22 @@ spec:
     {{- end }}
   volumes:
     - {name: tmp, emptyDir: {}}
+    {{- if and $onDisk $storage.className }}
+    - name: storage
+      ephemeral:
+        volumeClaimTemplate:
+          spec:
+            accessModes: [ReadWriteOnce]
+            storageClassName: {{ quote $storage.className }}
+            resources:
+              requests:
+                storage: {{ required "storage.className needs storage.size" $storage.size | quote }}
+    {{- else if $onDisk }}
+    {{- if $storage.size }}
+    {{- fail "storage.size needs storage.className; an emptyDir has the room that its node has" }}
+    {{- end }}
+    - {name: storage, emptyDir: {}}
+    {{- end }}
     {{- if $syncs }}
     - {name: repository, emptyDir: {}}
     - name: scripts
