@@ -111,3 +111,9 @@ def test_the_python_clients_and_the_checks_are_judged():
     printed = run(*RUN, "python", "oversight", timeout=280).stdout
     for row in "| 1024 | Router |", "| 16 | Engine |", "8 workers hold", "--hot-ids=false":
         assert row in printed
+
+
+def test_tables_on_disk_are_judged():
+    printed = run(*RUN, "disk", timeout=280).stdout
+    for row in "against fio", "against RocksDB", "failed requests | 0 of", "bytes a key":
+        assert row in printed
