@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Serves a table ten times a memory cap from disk, beside fio, RocksDB and a table in memory.
 
-The cap is a control group, which needs root. It takes ten minutes, and 26 GiB in TMPDIR, which must
+The cap is a control group, which needs root. It takes twelve minutes, and 26 GiB in TMPDIR, which must
 be on the disk to be measured.
 """
 
@@ -125,7 +125,9 @@ def uniform(lab: Lab, server: Server, scale: Scale) -> None:
 @contextlib.contextmanager
 def rocksdb(lab: Lab, scale: Scale) -> Iterator[Callable[[], float]]:
     """Gives its rate with a warm cache, on the best number of threads."""
-    command = "stdbuf", "-oL", ROCKSDB, lab.directory / "rocksdb", scale.rows, scale.cache
+    # Its cache takes more than it counts. With all of Rowcall's figure, it passes the cap.
+    cache = scale.cache * 85 // 100
+    command = "stdbuf", "-oL", ROCKSDB, lab.directory / "rocksdb", scale.rows, cache
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with capped(scale) as prefix, subprocess.Popen([*prefix, *map(str, command)], **pipes) as peer:
 
@@ -135,8 +137,10 @@ def rocksdb(lab: Lab, scale: Scale) -> Iterator[Callable[[], float]]:
 
         assert peer.stdout.readline() == "ready\n"
         measure(16, 12 * scale.seconds)
-        threads = max((8, 16, 32), key=measure)
+        threads = max((16, 32, 64), key=measure)
         yield lambda: measure(threads)
+        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{peer.pid}/status").read_text())[1]
+        print(f"| RocksDB's peak memory, on {threads} threads | {int(peak) >> 10} MiB | |")
 
 
 def skewed(lab: Lab, server: Server, scale: Scale) -> None:

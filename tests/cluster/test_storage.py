@@ -166,7 +166,9 @@ def test_a_hung_disk_delays_no_other_lookup_and_deadlines_still_hold(lab, throug
 
     def miss(ids, timeout):
         request = message("LookupRequest")(queries=[query("items", ids)]).SerializeToString()
-        return api.channel.unary_unary("/rowcall.v1.EmbeddingService/Lookup").future(request, timeout)
+        return api.channel.unary_unary("/rowcall.v1.EmbeddingService/Lookup").future(
+            request, timeout
+        )
 
     def await_misses(count):
         server.wait_for(lambda: server.metric("rowcall_cache_misses_total") >= count, "misses")

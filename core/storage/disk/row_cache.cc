@@ -96,7 +96,7 @@ void RowCache::Probe(Table table, std::span<const uint64_t> slots,
     size_t index;
     Entry* entry;
   };
-  std::array<Search, 64> searches;
+  std::array<Search, 256> searches;
   for (size_t first = 0; first < slots.size(); first += searches.size()) {
     size_t open = std::min(searches.size(), slots.size() - first);
     for (size_t i = 0; i < open; ++i) {
