@@ -1,6 +1,7 @@
 rowcall_compile_alone(base/assert.cc COMPILE_DEFINITIONS ROWCALL_ASSERTS=$<BOOL:${ROWCALL_TESTS}>)
-# Highway includes this file again for each instruction set.
+# Highway includes these files again for each instruction set.
 rowcall_compile_alone(kernels/kernels.cc)
+rowcall_compile_alone(kernels/sift.cc)
 
 rowcall_library(
   rowcall_core

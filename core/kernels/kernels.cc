@@ -44,26 +44,6 @@ bool Vectorizable(const Rows& rows) {
          (rows.clip.max_norm == 0 || rows.clip.norm_type == 2);
 }
 
-// Calls `f<Row>(d)` with the slice's row type and the widest vector that fits.
-template <class F>
-void WithTypes(const RowSlice& slice, F f) {
-  const auto with_row = [&]<class Row>() HWY_ATTR {
-    if (slice.count >= kWide) return f.template operator()<Row>(Wide());
-    f.template operator()<Row>(Narrow());
-  };
-  if (slice.format.quantization == Quantization::kQ8) {
-    with_row.template operator()<Q8Row>();
-  } else if (slice.format.quantization == Quantization::kQ4) {
-    with_row.template operator()<Q4Row>();
-  } else if (slice.format.dtype == DType::kFloat16) {
-    with_row.template operator()<Float16Row>();
-  } else if (slice.format.dtype == DType::kBFloat16) {
-    with_row.template operator()<BFloat16Row>();
-  } else {
-    with_row.template operator()<Float32Row>();
-  }
-}
-
 HWY_INLINE Prefetcher Walk(std::span<const RowAddress> addresses,
                            const RowSlice& slice) {
   const size_t end = slice.format.width - slice.period + slice.first;

@@ -1,4 +1,4 @@
-// Moves stored values to and from vectors of float32. kernels.cc includes this
+// Moves stored values to and from vectors of float32. The kernels include this
 // once for each instruction set, so the guard toggles, as Highway's do.
 
 #if defined(ROWCALL_CORE_KERNELS_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -169,6 +169,26 @@ struct Q4Row {
   float scale;
   float bias;
 };
+
+// Calls `f<Row>(d)` with the slice's row type and the widest vector that fits.
+template <class F>
+void WithTypes(const RowSlice& slice, F f) {
+  const auto with_row = [&]<class Row>() HWY_ATTR {
+    if (slice.count >= kWide) return f.template operator()<Row>(Wide());
+    f.template operator()<Row>(Narrow());
+  };
+  if (slice.format.quantization == Quantization::kQ8) {
+    with_row.template operator()<Q8Row>();
+  } else if (slice.format.quantization == Quantization::kQ4) {
+    with_row.template operator()<Q4Row>();
+  } else if (slice.format.dtype == DType::kFloat16) {
+    with_row.template operator()<Float16Row>();
+  } else if (slice.format.dtype == DType::kBFloat16) {
+    with_row.template operator()<BFloat16Row>();
+  } else {
+    with_row.template operator()<Float32Row>();
+  }
+}
 
 // Maximum() on every lane.
 template <class D>

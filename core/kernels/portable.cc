@@ -227,6 +227,25 @@ void Score(const Rows& rows, bool cosine, std::span<const uint32_t> lengths,
                                             out);
 }
 
+size_t Sift(std::span<const RowAddress> rows, const RowFormat& format,
+            const Probes& probes, std::span<const double> floors, Hit* out) {
+  const auto count = static_cast<uint32_t>(rows.size());
+  const bool wide = format.accumulator() == DType::kFloat64;
+  std::vector<std::byte> scores(count * sizeof(double));
+  size_t hits = 0;
+  for (uint32_t vector = 0; vector < probes.count; ++vector) {
+    portable::Score({rows, RowSlice::Whole(format)}, probes.cosine, {&count, 1},
+                    probes.given.subspan(vector * format.width, format.width),
+                    scores.data());
+    for (uint32_t row = 0; row < count; ++row) {
+      const double score = wide ? Read<double>(scores.data(), row)
+                                : Read<float>(scores.data(), row);
+      if (!(score < floors[vector])) out[hits++] = {score, row, vector};
+    }
+  }
+  return hits;
+}
+
 void Combine(Reduction reduction, DType dtype, const std::byte* values,
              size_t count, std::byte* totals) {
   const bool wide = dtype == DType::kFloat64;

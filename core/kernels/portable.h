@@ -11,6 +11,7 @@
 
 #include "core/kernels/kernels.h"
 #include "core/kernels/row_format.h"
+#include "core/kernels/sift.h"
 #include "rowcall/dtype.h"
 
 namespace rowcall::kernels::portable {
@@ -26,6 +27,9 @@ void Pool(const Rows& rows, Reduction reduction,
 
 void Score(const Rows& rows, bool cosine, std::span<const uint32_t> lengths,
            std::span<const float> vectors, std::byte* out);
+
+size_t Sift(std::span<const RowAddress> rows, const RowFormat& format,
+            const Probes& probes, std::span<const double> floors, Hit* out);
 
 void Combine(Reduction reduction, DType dtype, const std::byte* values,
              size_t count, std::byte* totals);

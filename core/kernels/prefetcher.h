@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "core/kernels/row_format.h"
@@ -97,6 +98,40 @@ class Prefetcher {
   size_t lines_;
   size_t last_ = 0;  // One more byte to fetch, unless 0.
   size_t distance_;
+};
+
+// A Prefetcher for a scan, whose rows mostly lie end to end. Those need only
+// one instruction for each cache line.
+class ScanPrefetcher {
+ public:
+  // There must be a row.
+  ScanPrefetcher(std::span<const RowAddress> rows, const RowFormat& format)
+      : start_(reinterpret_cast<uintptr_t>(rows.front())),
+        bytes_(format.bytes()) {
+    if (reinterpret_cast<uintptr_t>(rows.back()) !=
+        start_ + (rows.size() - 1) * bytes_) {
+      scattered_.emplace(rows, format, 0, format.width);
+    }
+  }
+
+  // Call it before reading each run of rows in turn.
+  [[gnu::always_inline]] void Visit(size_t first, size_t count) const {
+    if (scattered_) {
+      for (size_t i = first; i < first + count; ++i) scattered_->Visit(i);
+      return;
+    }
+    const uintptr_t from = start_ + first * bytes_ + kBytesAhead;
+    for (uintptr_t at = from; at < from + count * bytes_; at += kLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(at));
+    }
+  }
+
+ private:
+  static constexpr size_t kBytesAhead = 8192;
+
+  uintptr_t start_;
+  size_t bytes_;
+  std::optional<Prefetcher> scattered_;
 };
 
 // A Prefetcher for whole rows of kBytes, in a table that starts on a cache

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "core/kernels/portable.h"
+#include "core/kernels/sift.h"
 #include "fmt/format.h"
 #include "gtest/gtest.h"
 #include "tests/unit/kernels/on_each_target.h"
@@ -308,6 +309,70 @@ TEST_P(KernelsTest, Sum) {
           << count << " weights";
     }
   });
+}
+
+// By vector and then by row. What is not reported is minus infinity.
+std::vector<double> Sifted(std::span<const RowAddress> rows,
+                           const RowFormat& format, const Probes& probes,
+                           double floor) {
+  std::vector<Hit> hits(rows.size() * probes.count);
+  std::vector<double> scores(hits.size(), -kInf);
+  hits.resize(Sift(rows, format, probes, std::vector(probes.count, floor),
+                   hits.data()));
+  for (const Hit& hit : hits)
+    scores.at(hit.vector * rows.size() + hit.row) = hit.score;
+  return scores;
+}
+
+void CheckSift(const Rows& rows, size_t count, bool cosine) {
+  SCOPED_TRACE(fmt::format("{} vectors, cosine: {}", count, cosine));
+  const RowFormat& format = rows.slice.format;
+  const auto size = static_cast<uint32_t>(rows.addresses.size());
+  const std::vector<float> vectors = RandomFloats(count * format.width);
+  const Probes probes(vectors, format.width, cosine);
+  const auto all = Sifted(rows.addresses, format, probes, -kInf);
+  // With other neighbours, each row must still get the same bits.
+  const auto passed = Sifted(rows.addresses.subspan(1), format, probes, 0.25);
+  for (size_t vector = 0; vector < count; ++vector) {
+    const auto expected = oracle::Score(
+        ForOracle(rows), cosine, {&size, 1},
+        std::span(vectors).subspan(vector * format.width, format.width));
+    for (size_t row = 0; row < size; ++row) {
+      const double score = all[vector * size + row];
+      ASSERT_TRUE(expected[row].Allows(score))
+          << score << " is not " << expected[row].value;
+      if (row == 0) continue;
+      const double again = passed[vector * (size - 1) + row - 1];
+      ASSERT_TRUE(std::isnan(score) ? std::isnan(again)
+                                    : again == (score < 0.25 ? -kInf : score));
+    }
+  }
+}
+
+TEST_P(KernelsTest, Sift) {
+  ForEachCase(/*integers=*/false, {kClips, 1}, [](const Rows& rows) {
+    if (!rows.slice.whole()) return;
+    std::vector<RowAddress> present(rows.addresses.begin(),
+                                    rows.addresses.begin() + 24);
+    std::erase(present, nullptr);
+    for (const size_t count : {1, 3, 10, 35}) {
+      for (const bool cosine : {false, true})
+        CheckSift({present, rows.slice}, count, cosine);
+    }
+  });
+}
+
+TEST_P(KernelsTest, SiftFindsTheCosineOfHugeAndTinyRows) {
+  const RowFormat format = {.width = 20};
+  std::vector<std::vector<float>> values;
+  std::vector<RowAddress> addresses;
+  for (const float scale : {1e-30F, 1e-20F, 0.0F, 1e20F, 1e30F}) {
+    for (float& value : values.emplace_back(RandomFloats(format.width)))
+      value *= scale;
+    addresses.push_back(std::as_bytes(std::span(values.back())).data());
+  }
+  for (const size_t count : {1, 10})
+    CheckSift({addresses, RowSlice::Whole(format)}, count, true);
 }
 
 TEST_P(KernelsTest, SumOfManyWideRows) {
