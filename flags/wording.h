@@ -19,6 +19,7 @@ inline constexpr Wording kWording = {
         "; say how its rows were split with --parts-strategy mod or div",
     .give_keys = " (--keys {table}=FILE:TENSOR)",
     .leave_out_keys = "; leave out --keys",
+    .keep_in_memory = "; start its servers with --storage {table}=memory",
 
     .skip_titles =
         "; if the rows start on another line, give the number of lines above "

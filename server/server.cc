@@ -115,6 +115,7 @@ absl::Status Server::StartRouter() {
       .local_address = options_.listen,
       .cores = &spare_cores_,
       .disk = disk_reader_.get(),
+      .scans = &scans_,
       .observer = metrics_.get(),
       .samples_ids = options_.hot_ids,
       .sampler = usage_ ? &usage_->sampler() : nullptr};
@@ -152,7 +153,8 @@ absl::Status Server::StartListening() {
                                      .observer = *metrics_,
                                      .cores = &spare_cores_,
                                      .usage = usage_ ? &*usage_ : nullptr,
-                                     .disk = disk_reader_.get()}));
+                                     .disk = disk_reader_.get(),
+                                     .scans = &scans_}));
   WarnIfExposed();
 
   const int64_t limit = options_.versions.memory_limit;

@@ -9,6 +9,7 @@
 #include "client/router/cluster_router.h"
 #include "core/base/memory_budget.h"
 #include "core/base/spare_cores.h"
+#include "core/execute/scan_pool.h"
 #include "core/table/catalog.h"
 #include "net/transport/dialer.h"
 #include "server/disk/disk_reader.h"
@@ -62,6 +63,7 @@ class Server {
   Catalog catalog_;
   std::optional<UsageCounter> usage_;
   SpareCores spare_cores_{options_.threads};
+  ScanPool scans_{IsGateway(options_) ? 0 : options_.threads};
   std::unique_ptr<Authenticator> authenticator_;
   Dialer dialer_;
   std::unique_ptr<Metrics> metrics_;

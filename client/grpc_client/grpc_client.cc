@@ -10,6 +10,7 @@
 #include "grpcpp/channel.h"
 #include "grpcpp/completion_queue.h"
 #include "net/codec/description_codec.h"
+#include "net/codec/error_details.h"
 #include "net/codec/lookup_client_codec.h"
 #include "net/transport/dialer.h"
 #include "rowcall/v1/embedding.grpc.pb.h"
@@ -84,7 +85,7 @@ class Failover {
       return MoveOn();
     }
     if (!absl::IsUnavailable(status)) {
-      status_ = status;
+      status_ = codec::ExplainUnknownValue(status);
       return false;
     }
     // The server has tried every replica already, so asking the next one would

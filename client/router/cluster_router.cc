@@ -63,7 +63,8 @@ class LanedRouter final : public ClusterRouter {
                 .memory = memory_,
                 .offload = std::bind_front(&WorkerPool::Post, &*workers_),
                 .cores = extras_.cores,
-                .disk = extras_.disk} {
+                .disk = extras_.disk,
+                .scans = extras_.scans} {
     if (extras_.samples_ids) {
       shared_.sends_samples = extras_.sampler == nullptr;
       shared_.sampler = shared_.sends_samples ? &sampler_ : extras_.sampler;

@@ -19,6 +19,7 @@
 namespace rowcall {
 
 class BlockReader;
+class ScanPool;
 
 // The Router, with what Rowcall's own programs need beyond its public API.
 class ClusterRouter : public Router {
@@ -30,6 +31,7 @@ class ClusterRouter : public Router {
     std::string local_address;
     SpareCores* cores = nullptr;  // Help to read it.
     BlockReader* disk = nullptr;  // For its tables on disk.
+    ScanPool* scans = nullptr;    // For top-k.
     RouterObserver* observer = nullptr;
     // Called when PeerReports() may have changed, on any thread.
     std::function<void()> on_reports;

@@ -61,6 +61,13 @@ bool Member::ReadsDisk(const ModelInfo& model,
   });
 }
 
+bool Member::CannotScan(const ModelInfo& model,
+                        std::span<const ShardQuery> queries) const {
+  return std::ranges::any_of(queries, [&](const ShardQuery& query) {
+    return query.ranks() && ReadsDisk(model, {&query, 1});
+  });
+}
+
 bool ClusterView::HasPassed(const ModelInfo& model) const {
   const auto serving = pinned.find(model.name);
   return serving != pinned.end() && serving->second->version > model.version;

@@ -40,6 +40,9 @@ struct Member {
   // Whether it keeps the table of any of `queries` on its disk.
   bool ReadsDisk(const ModelInfo& model,
                  std::span<const ShardQuery> queries) const;
+  // Whether it does so for a top-k query, which it would refuse.
+  bool CannotScan(const ModelInfo& model,
+                  std::span<const ShardQuery> queries) const;
 };
 
 // Never changes once it is built.

@@ -117,6 +117,12 @@ Dispatcher::Choice Dispatcher::Choose(RemoteCall& call) {
   if (view_->layout != call.lookup->layout) return choice;
   const std::vector<size_t>& replicas = view_->replicas[call.work->shard];
   std::tuple<bool, bool, bool, size_t> best;
+  // One that cannot scan is asked only if none can, to have it say why.
+  const auto refuses = [&](size_t index) {
+    return call.work->scans && view_->members[index].CannotScan(
+                                   *call.lookup->model, call.work->queries);
+  };
+  const bool all_refuse = std::ranges::all_of(replicas, refuses);
   // Ties go to each replica in turn.
   const size_t first = (++turn_ * 0x9e3779b97f4a7c15) >> 40;
   for (size_t i = 0; i < replicas.size(); ++i) {
@@ -127,6 +133,7 @@ Dispatcher::Choice Dispatcher::Choose(RemoteCall& call) {
         call.AttemptOn(link) != nullptr) {
       continue;
     }
+    if (!all_refuse && refuses(index)) continue;
     // A replica may hold a version that its report does not show yet.
     const std::tuple rank{!member.Holds(*call.lookup->model),
                           member.report->draining, link->slow(),

@@ -168,6 +168,9 @@ void Lane::Send(const LookupPtr& lookup, const ClusterView& view,
   if (IsOverload(planned)) shared_.observer.OnShed();
   mutex_.lock();
   const Clock::time_point now = Clock::now();
+  if (shared_.scans != nullptr && planned.ok() && !lookup->plan->scans()) {
+    shared_.scans->NoteLookup(now);
+  }
   lookup->Enter(kWaiting);
   if (lookup->error.ok()) {
     if (planned.ok()) {
@@ -210,8 +213,8 @@ void Lane::AnswerLocally(const LookupPtr& lookup, Clock::time_point started) {
   ShardCall& call = *lookup->local_call;
   while (!lookup->plan->AnswerForATurn(call, *lookup->snapshot,
                                        lookup->deadline, shared_.cores)) {
-    if (lookup->plan->fetch() != nullptr) {
-      if (!AwaitRows(lookup, started)) return;
+    if (lookup->plan->blocked()) {
+      if (!Await(lookup, started)) return;
     } else if (NeedsWorkers(*lookup)) {
       // The workers take large calls in turns, so that none waits for a long
       // one.
@@ -228,21 +231,21 @@ void Lane::AnswerLocally(const LookupPtr& lookup, Clock::time_point started) {
   Release();
 }
 
-bool Lane::AwaitRows(const LookupPtr& lookup, Clock::time_point started) {
-  ROWCALL_ASSERT(shared_.disk != nullptr);
-  Fetch& fetch = *lookup->plan->fetch();
-  fetch.ReadMisses(*shared_.disk,
-                   {lookup->snapshot, lookup->deadline, [=, this] {
-                      shared_.offload([=, this] { Resume(lookup, started); });
-                    }});
+bool Lane::Await(const LookupPtr& lookup, Clock::time_point started) {
+  const auto wake = [=, this] {
+    shared_.offload([=, this] { Resume(lookup, started); });
+  };
+  lookup->plan->Await(*lookup->snapshot,
+                      {lookup->snapshot, lookup->deadline, wake}, shared_.disk,
+                      shared_.scans);
   mutex_.lock();
-  if (!fetch.waiting()) {
+  if (!lookup->plan->waiting()) {
     mutex_.unlock();
     return true;
   }
   CountLongCall(*lookup, -1);
   if (lookup->state() == kAnswering && lookup->error.ok()) {
-    lookup->Enter(kFetching);
+    lookup->Enter(kBlocked);
     next_timer_ = std::min(next_timer_, lookup->deadline);
   } else {
     EndLocally(*lookup);
@@ -253,10 +256,9 @@ bool Lane::AwaitRows(const LookupPtr& lookup, Clock::time_point started) {
 
 void Lane::Resume(const LookupPtr& lookup, Clock::time_point started) {
   {
-    // It may have ended, or have gone on by itself, even to another fetch.
+    // It may have ended, or have gone on by itself, even to another wait.
     const MutexLock lock(mutex_);
-    if (lookup->state() != kFetching || lookup->plan->fetch()->waiting())
-      return;
+    if (lookup->state() != kBlocked || lookup->plan->waiting()) return;
     lookup->Enter(kAnswering);
   }
   CountLongCall(*lookup, 1);
@@ -284,7 +286,7 @@ void Lane::Abort(RunningLookup& lookup, absl::Status error) {
 // Finishes the lookup if nothing is left to wait for.
 void Lane::Settle(RunningLookup& lookup) {
   ROWCALL_ASSERT(lookup.state() != kFinished);
-  if (lookup.state() == kFetching && !lookup.error.ok()) lookup.Enter(kWaiting);
+  if (lookup.state() == kBlocked && !lookup.error.ok()) lookup.Enter(kWaiting);
   if (lookup.state() == kPostponed && lookup.error.ok()) {
     next_timer_ = std::min(next_timer_, lookup.resume_at);
     return;
@@ -315,7 +317,7 @@ void Lane::RunTimers(Clock::time_point now) {
   std::vector<RunningLookup*> expired;
   for (const LookupPtr& lookup : lookups_) {
     const bool postponed = lookup->state() == kPostponed;
-    const bool waits = lookup->open_calls > 0 || lookup->state() == kFetching;
+    const bool waits = lookup->open_calls > 0 || lookup->state() == kBlocked;
     if (waits && lookup->deadline <= now) {
       expired.push_back(lookup.get());
     } else if (waits) {
@@ -330,10 +332,11 @@ void Lane::RunTimers(Clock::time_point now) {
   }
   for (RunningLookup* lookup : expired) {
     dispatcher_.Expire(*lookup);
-    if (lookup->state() == kFetching) {
+    if (lookup->state() == kBlocked) {
       ShardCall& call = *lookup->local_call;
       call.status = DeadlineExceeded(
-          "shard {}: the deadline passed before the disk was read", call.shard);
+          "shard {}: the deadline passed while it read the disk or scanned",
+          call.shard);
       lookup->Enter(kWaiting);
     }
     Settle(*lookup);

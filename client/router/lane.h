@@ -38,6 +38,7 @@ class Lane {
     std::function<void(std::function<void()>)> offload;
     SpareCores* cores = nullptr;  // For reading `local`.
     BlockReader* disk = nullptr;  // Likewise.
+    ScanPool* scans = nullptr;    // Likewise.
     IdSampler* sampler = nullptr;
     bool sends_samples = false;  // Whether it empties `sampler` too.
 
@@ -79,7 +80,7 @@ class Lane {
   void AnswerLocally(const LookupPtr& lookup, Clock::time_point started)
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Returns whether this thread is to go on answering.
-  bool AwaitRows(const LookupPtr& lookup, Clock::time_point started)
+  bool Await(const LookupPtr& lookup, Clock::time_point started)
       ABSL_LOCKS_EXCLUDED(mutex_);
   void Resume(const LookupPtr& lookup, Clock::time_point started)
       ABSL_LOCKS_EXCLUDED(mutex_);

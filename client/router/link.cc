@@ -60,10 +60,10 @@ size_t Link::CostOf(const ShardCall& work) {
 }
 
 int64_t Link::MostBytes(const ShardCall& work) {
-  // The message, the answer, and a list of missing keys as it arrives and as it
-  // is kept.
+  // The message, the answer, and the missing and found keys as they arrive and
+  // as they are kept.
   return codec::EncodedSizeBound(work.queries) + work.answer_bytes +
-         2 * sizeof(uint32_t) * work.keys;
+         2 * (sizeof(uint32_t) * work.keys + work.key_text_bytes);
 }
 
 absl::Status Link::Start(RemoteCall& call, bool from_disk,
@@ -80,8 +80,8 @@ absl::Status Link::Start(RemoteCall& call, bool from_disk,
         "--max-request-bytes",
         FormatBytes(bytes + kControlBytes), FormatBytes(max_request_bytes_));
   }
-  const uint8_t window =
-      (CostOf(*call.work) < kLongCall ? 0 : 1) + (from_disk ? 2 : 0);
+  const uint8_t window = (CostOf(*call.work) < kLongCall ? 0 : 1) +
+                         (from_disk || call.work->scans ? 2 : 0);
   std::deque<uint64_t>& unsent = windows_[window].unsent;
   if (const auto oldest =
           unsent.empty() ? running_.end() : running_.find(unsent.front());
@@ -376,10 +376,18 @@ void Link::ReadChunk(const v1::Chunk& chunk, const codec::Received& message,
     answer.missing[missing.query()].assign(missing.positions().begin(),
                                            missing.positions().end());
   }
+  for (const v1::FoundKeys& found_keys : chunk.found()) {
+    if (found_keys.query() >= queries) continue;
+    answer.key_text.resize(queries);
+    answer.key_text[found_keys.query()] = found_keys.text();
+  }
   if (took <= slow_allowance_) slow_allowance_ = {};
-  latency_ = latency_ == Clock::duration::zero()
-                 ? took
-                 : latency_ + (took - latency_) / 16;
+  // A long scan would put off the hedges of the small calls after it.
+  if (!call.work->scans) {
+    latency_ = latency_ == Clock::duration::zero()
+                   ? took
+                   : latency_ + (took - latency_) / 16;
+  }
   owner_.OnEnded(*this, call, absl::OkStatus());
 }
 

@@ -124,7 +124,7 @@ class Link final : private Stream::Listener {
   std::optional<codec::Message> sample_;
 
   absl::flat_hash_map<uint64_t, RemoteCall*> running_;  // By attempt.
-  // Long calls, and calls that may wait for the server's disk, have windows of
+  // Long calls, and calls that may wait for a disk or a scan, have windows of
   // their own, so that they hold up no others.
   std::array<Window, 4> windows_;
   size_t first_window_ = 0;

@@ -41,7 +41,9 @@ absl::Status Planner::MakeCalls(RunningLookup& lookup,
   int64_t bytes = 0;
   lookup.remote_calls.reserve(lookup.plan->calls().size());
   for (ShardCall& call : lookup.plan->calls()) {
-    if (holds && call.shard == self.last_shard) {
+    if (holds && call.shard == self.last_shard &&
+        (view.replicas[call.shard].size() < 2 ||
+         !self.CannotScan(*lookup.model, call.queries))) {
       lookup.local_call = &call;
       lookup.snapshot = snapshot;
       bytes += lookup.plan->LocalAnswerBytes(call);

@@ -69,8 +69,8 @@ class RunningLookup {
     kAnswering,
     // The same, but the plan has been given up, and kPostponed comes next.
     kAnsweringInVain,
-    // `local_call` waits for the disk. Remote calls may be open.
-    kFetching,
+    // `local_call` waits for the disk or a scan. Remote calls may be open.
+    kBlocked,
     // For the open calls.
     kWaiting,
     // Until `resume_at`, when it is planned again on a fresh view.
@@ -120,7 +120,7 @@ class RunningLookup {
   bool MayEnter(State next) const {
     using enum State;
     // Only these states can have open calls.
-    if (open_calls > 0 && next != kAnswering && next != kFetching &&
+    if (open_calls > 0 && next != kAnswering && next != kBlocked &&
         next != kWaiting) {
       return false;
     }
@@ -128,9 +128,8 @@ class RunningLookup {
       case kPlanning:
         return next == kWaiting;
       case kAnswering:
-        return next == kWaiting || next == kAnsweringInVain ||
-               next == kFetching;
-      case kFetching:
+        return next == kWaiting || next == kAnsweringInVain || next == kBlocked;
+      case kBlocked:
         return next == kAnswering || next == kWaiting || next == kPostponed;
       case kAnsweringInVain:
         return next == kPostponed;

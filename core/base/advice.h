@@ -35,6 +35,7 @@ struct Wording {
   std::string_view parts_strategy = "; join them into one file";
   std::string_view give_keys;
   std::string_view leave_out_keys;
+  std::string_view keep_in_memory;
 
   // For text that can be read in two ways.
   std::string_view skip_titles = "; remove any lines above the header";

@@ -18,10 +18,14 @@ namespace rowcall {
 // serves other lookups.
 inline constexpr size_t kTurnCost = size_t{4} << 20;
 
+// The cost of one result of top-k, on a shard and again on the router.
+inline constexpr size_t kRankedCost = 64;
+
 // The cost of clipping one row of `width` values.
 size_t ClipCost(const kernels::Clip& clip, size_t width);
 
-// The cost of one id of a valid query, apart from sending the answer.
+// The cost of one id of a valid query, or of one row that it ranks, apart from
+// sending the answer.
 size_t IdCost(const TableInfo& table, const ShardQuery& query);
 
 // The cost of a whole valid query.

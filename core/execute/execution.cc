@@ -43,6 +43,9 @@ void RunKernel(const ShardQuery& query, const TableInfo& table,
       kernels::Score(rows, query.operation == Operation::kCosine, query.lengths,
                      query.factors, out);
       break;
+    case Operation::kTopDot:
+    case Operation::kTopCosine:
+      ROWCALL_ASSERT(!query.ranks());  // Its stretches only copy.
   }
 }
 
@@ -50,6 +53,16 @@ void RunKernel(const ShardQuery& query, const TableInfo& table,
 
 Stretch Execution::Next(const TableInfo& table, Extent most) {
   ROWCALL_ASSERT(!done());
+  if (found_ != nullptr) {
+    const size_t bytes = std::clamp<size_t>(std::min(most.bytes, most.cost), 1,
+                                            found_->bytes.size() - position_);
+    Stretch copy;
+    copy.query_.table = rest_.table;
+    copy.found_ = found_;
+    copy.position_ = std::exchange(position_, position_ + bytes);
+    copy.extent_ = {bytes, bytes};
+    return copy;
+  }
   const size_t id_cost = IdCost(table, rest_);
   const RowSlice slice = SliceOf(table, rest_);
   if (rest_.operation == Operation::kGather) {
@@ -139,6 +152,13 @@ void Stretch::Resolve(const Snapshot& snapshot, RowAddress* out) const {
 absl::Status Stretch::Run(const Snapshot& snapshot,
                           std::span<const RowAddress> fetched, std::byte* out,
                           std::vector<uint32_t>& missing) const {
+  if (found_ != nullptr) {
+    CopyTo(std::span(found_->bytes).subspan(position_, extent_.bytes), out);
+    if (position_ == 0)
+      missing.insert(missing.end(), found_->missing.begin(),
+                     found_->missing.end());
+    return absl::OkStatus();
+  }
   absl::FixedArray<RowAddress, 512> resolved(size() - fetched.size());
   std::span<const RowAddress> addresses = fetched;
   if (fetched.empty()) {

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "core/base/assert.h"
+#include "core/execute/ranking.h"
 #include "core/execute/shard_query.h"
 #include "core/table/snapshot.h"
 #include "rowcall/description.h"
@@ -28,8 +30,9 @@ struct Extent {
   }
 };
 
-// Consecutive ids of one query. Stretches may run in any order and on any
-// threads, except that the pieces of one run must run one after another.
+// Consecutive ids of one query, or bytes of what a Scan has found. Stretches
+// may run in any order and on any threads, except that the pieces of one run
+// must run one after another.
 class Stretch {
  public:
   uint32_t table() const { return query_.table; }
@@ -54,7 +57,8 @@ class Stretch {
                 std::byte* out) const;
 
   ShardQuery query_;     // Its lengths are of the runs that it completes.
-  size_t position_ = 0;  // Of its first id.
+  size_t position_ = 0;  // Of its first id or byte.
+  const Found* found_ = nullptr;
   Extent extent_;
   std::shared_ptr<std::vector<std::byte>> pooled_;  // The run's pieces so far.
 };
@@ -65,10 +69,16 @@ class Stretch {
 // asked for. Not thread-safe.
 class Execution {
  public:
-  // Borrows the query's lists, as the stretches do.
-  explicit Execution(const ShardQuery& query) : rest_(query) {}
+  // Borrows the query's lists, as the stretches do. A top-k query needs what
+  // its Scan `found`.
+  explicit Execution(const ShardQuery& query, const Found* found = nullptr)
+      : rest_(query), found_(found) {
+    ROWCALL_ASSERT(query.ranks() == (found != nullptr));
+  }
 
-  bool done() const { return rest_.ids.size() == 0; }
+  bool done() const {
+    return found_ ? position_ == found_->bytes.size() : rest_.ids.size() == 0;
+  }
   uint32_t table() const { return rest_.table; }
 
   // The next stretch: about `most` in size and cost, but at least one row or
@@ -80,7 +90,8 @@ class Execution {
   Stretch Take(const TableInfo& table, size_t ids, size_t runs);
 
   ShardQuery rest_;
-  size_t position_ = 0;  // Of its first id.
+  const Found* found_;
+  size_t position_ = 0;  // Of its first id or byte.
 
   // While a run is taken in pieces.
   size_t left_in_run_ = 0;

@@ -58,10 +58,6 @@ Fetch::Fetch(Turn turn) : turn_(std::move(turn)) {
   }
 }
 
-Fetch::~Fetch() {
-  if (reads_ != nullptr) reads_->Cancel();
-}
-
 // Replaces each handle with the address of its row in the cache, or with null.
 void Fetch::Find(const DiskRows& table, std::span<RowAddress> addresses) {
   if (!reading_) reading_.emplace(table.cache());
@@ -84,14 +80,14 @@ void Fetch::Find(const DiskRows& table, std::span<RowAddress> addresses) {
   }
 }
 
-void Fetch::ReadMisses(BlockReader& reader, BlockReads::Terms terms) {
+void Fetch::ReadMisses(BlockReader& reader, Errand::Terms terms) {
   ROWCALL_ASSERT(has_misses());
   refusal_ = Start(reader, std::move(terms));
   reading_.reset();
   misses_ = std::vector<Miss>();
 }
 
-absl::Status Fetch::Start(BlockReader& reader, BlockReads::Terms terms) {
+absl::Status Fetch::Start(BlockReader& reader, Errand::Terms terms) {
   size_t bytes = 0;
   for (const Turn::Step& step : turn_.steps()) {
     if (step.fetched.empty()) continue;
@@ -127,10 +123,10 @@ absl::Status Fetch::Start(BlockReader& reader, BlockReads::Terms terms) {
     }
     *address = distinct.back().out;
   }
-  auto reads =
-      std::make_shared<BlockReads>(std::move(distinct), std::move(terms));
+  const auto reads = std::make_shared<BlockReads>(std::move(distinct));
+  reads->Agree(std::move(terms));
   RETURN_IF_ERROR(reader.Start(reads));
-  reads_ = std::move(reads);
+  reads_ = Errand::Own(reads);
   return absl::OkStatus();
 }
 

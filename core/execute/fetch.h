@@ -30,10 +30,9 @@ class Fetch {
  public:
   // Looks in the cache. Run the turn or call ReadMisses() at once.
   explicit Fetch(Turn turn);
-  ~Fetch();
 
   bool has_misses() const { return !misses_.empty(); }
-  void ReadMisses(BlockReader& reader, BlockReads::Terms terms);
+  void ReadMisses(BlockReader& reader, Errand::Terms terms);
 
   bool waiting() const { return reads_ != nullptr && !reads_->done(); }
   // Once it is not waiting: whether the turn can be run.
@@ -49,7 +48,7 @@ class Fetch {
   };
 
   void Find(const DiskRows& table, std::span<RowAddress> addresses);
-  absl::Status Start(BlockReader& reader, BlockReads::Terms terms);
+  absl::Status Start(BlockReader& reader, Errand::Terms terms);
 
   Turn turn_;
   std::optional<RowCache::Reading> reading_;
@@ -58,7 +57,7 @@ class Fetch {
 
   std::optional<Reservation> memory_;
   std::unique_ptr<std::byte[]> copies_;
-  std::shared_ptr<BlockReads> reads_;
+  std::shared_ptr<BlockReads> reads_;  // Cancelled before `copies_` goes.
   absl::Status refusal_;
 };
 

@@ -6,6 +6,7 @@
 #include "core/base/advice.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/execute/ranking.h"
 #include "core/storage/table_info.h"
 
 namespace rowcall {
@@ -40,11 +41,37 @@ absl::Status CheckRuns(const ShardQuery& query, const TableInfo& table) {
   return absl::OkStatus();
 }
 
-absl::Status Check(const ShardQuery& query, const TableInfo& table) {
+absl::Status CheckForm(const IdList& ids, const TableInfo& table) {
   const bool strings = table.key_type == KeyType::kString;
-  if (strings ? !query.ids.integers.empty() : !query.ids.strings.empty()) {
-    return InvalidArgument("its ids are {}", strings ? "strings" : "integers");
+  if (strings ? ids.integers.empty() : ids.strings.empty())
+    return absl::OkStatus();
+  return InvalidArgument("its ids are {}", strings ? "strings" : "integers");
+}
+
+absl::Status CheckRanking(const ShardQuery& query, const TableInfo& table) {
+  RETURN_IF_ERROR(CheckRankable(table));
+  const auto& [k, excluded, lengths, shards] = *query.ranking;
+  const size_t width = FormatOf(table).width;
+  const size_t vectors = query.factors.size() / width;
+  if (vectors == 0 || query.factors.size() % width != 0 ||
+      !SliceOf(table, query).whole() || query.clip.max_norm != 0 ||
+      !query.lengths.empty()) {
+    return InvalidArgument(
+        "top-k takes whole vectors of width {}, and whole rows", width);
   }
+  RETURN_IF_ERROR(CheckRankingLimits(k, static_cast<int64_t>(vectors)));
+  if (!lengths.empty() && (lengths.size() != vectors ||
+                           std::accumulate(lengths.begin(), lengths.end(),
+                                           size_t{0}) != excluded.size())) {
+    return InvalidArgument(
+        "{} lengths do not split {} excluded ids among {} vectors",
+        lengths.size(), excluded.size(), vectors);
+  }
+  return CheckForm(excluded, table);
+}
+
+absl::Status Check(const ShardQuery& query, const TableInfo& table) {
+  RETURN_IF_ERROR(CheckForm(query.ids, table));
   const size_t columns = LastAxis(table);
   if (query.first_column > columns ||
       query.column_count > columns - query.first_column) {
@@ -52,7 +79,7 @@ absl::Status Check(const ShardQuery& query, const TableInfo& table) {
                            query.column_count, query.first_column, columns);
   }
   if (query.operation == Operation::kGather) return absl::OkStatus();
-  return CheckRuns(query, table);
+  return query.ranks() ? CheckRanking(query, table) : CheckRuns(query, table);
 }
 
 }  // namespace
@@ -71,9 +98,32 @@ size_t AnswerBytes(const TableInfo& table, const ShardQuery& query) {
   if (query.operation == Operation::kGather) {
     return query.ids.size() * slice.Gathered().format.bytes();
   }
+  if (query.ranks()) {
+    return query.factors.size() / slice.width() *
+           (sizeof(uint64_t) + query.ranking->k * sizeof(RankedEntry));
+  }
   const size_t values =
       query.pools() ? query.lengths.size() * slice.width() : query.ids.size();
   return values * SizeOf(slice.format.accumulator());
+}
+
+size_t RankedResults(const TableInfo& table, const ShardQuery& query) {
+  return query.factors.size() / FormatOf(table).width * query.ranking->k;
+}
+
+size_t KeyTextBytes(const TableInfo& table, const ShardQuery& query) {
+  return query.ranks() && table.key_type == KeyType::kString
+             ? MostKeyText(RankedResults(table, query))
+             : 0;
+}
+
+absl::Status CheckRankable(const TableInfo& table) {
+  if (!IsFloating(table.dtype)) {
+    return InvalidArgument("top-k needs floating rows, and these are {}",
+                           Name(table.dtype));
+  }
+  if (FormatOf(table).width > 0) return absl::OkStatus();
+  return InvalidArgument("its rows have no values to rank them by");
 }
 
 absl::Status CheckShardQueries(std::span<const ShardQuery> queries,
@@ -91,7 +141,9 @@ absl::Status CheckShardQueries(std::span<const ShardQuery> queries,
     const bool lone_row =
         query.operation == Operation::kGather && query.ids.size() == 1;
     if (status.ok() && !lone_row) {
-      ids += static_cast<int64_t>(query.ids.size());
+      ids += static_cast<int64_t>(
+          query.ids.size() +
+          (query.ranks() ? query.ranking->excluded.size() : 0));
       bytes += static_cast<int64_t>(AnswerBytes(table, query));
       if (ids > limits.max_ids) {
         status = ResourceExhausted(

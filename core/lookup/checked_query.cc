@@ -6,6 +6,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/lookup/bags.h"
+#include "core/lookup/top_k.h"
 #include "core/storage/table_info.h"
 #include "core/tensor/shape.h"
 
@@ -212,7 +213,7 @@ absl::Status CheckResult(CheckedQuery& checked) {
 absl::Status CheckFields(CheckedQuery& checked) {
   const Query& query = *checked.query;
   const TableInfo& table = *checked.table;
-  RETURN_IF_ERROR(CheckCombinations(query, table));
+  if (!query.top_k) RETURN_IF_ERROR(CheckCombinations(query, table));
   ASSIGN_OR_RETURN(const Dims ids_shape, CheckIds(query, table));
   checked.ids = std::ssize(query.ids) + std::ssize(query.keys);
   checked.work.clip = {query.max_norm.value_or(0), query.norm_type};
@@ -223,6 +224,7 @@ absl::Status CheckFields(CheckedQuery& checked) {
   ASSIGN_OR_RETURN(checked.empty_bag_id,
                    InOwnForm(query.empty_bag_id, "empty_bag_id", table));
   ASSIGN_OR_RETURN(const Dims row_shape, CheckColumns(checked));
+  if (query.top_k) return CheckTopK(checked);
   RETURN_IF_ERROR(CheckOperation(ids_shape, row_shape, checked));
   return CheckResult(checked);
 }

@@ -28,7 +28,8 @@ struct CheckedQuery {
   std::optional<Id> empty_bag_id;
 
   int64_t ids = 0;
-  int64_t bags = 0;  // When scoring, the vectors; when gathering, 0.
+  int64_t excluded = 0;
+  int64_t bags = 0;  // When scoring or ranking, the vectors; when gathering, 0.
 
   DType dtype = DType::kFloat32;  // Of the result, as are the next two.
   Dims shape;

@@ -17,6 +17,7 @@
 #include "core/execute/cost.h"
 #include "core/kernels/kernels.h"
 #include "core/lookup/query_plan.h"
+#include "core/lookup/top_k.h"
 
 namespace rowcall {
 namespace {
@@ -366,10 +367,14 @@ absl::StatusOr<Result> Merge(QueryPlan& plan, Pace& pace) {
                           plan.empty_bag_row));
   SettleFates(plan);
   RETURN_IF_ERROR(CheckNoneMissing(plan));
-  if (checked.result_bytes > 0) RETURN_IF_ERROR(WriteValues(plan, pace));
 
   Result result{.missing = PositionsOf(plan, Fate::kMissing),
                 .unavailable = PositionsOf(plan, Fate::kUnavailable)};
+  if (checked.work.ranks()) {
+    RETURN_IF_ERROR(MergeTopK(plan, pace, result));
+    return result;
+  }
+  if (checked.result_bytes > 0) RETURN_IF_ERROR(WriteValues(plan, pace));
   const std::span<const std::byte> bytes(plan.Output(), checked.result_bytes);
   ASSIGN_OR_RETURN(result.values,
                    Tensor::Borrow(checked.dtype, checked.shape, bytes,

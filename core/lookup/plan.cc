@@ -86,7 +86,7 @@ absl::Status Plan::CheckQueries(const Limits& limits) {
   for (const Query& query : request_->queries) {
     CheckedQuery& checked = queries_.emplace_back().checked;
     ASSIGN_OR_RETURN(checked, CheckQuery(query, *model_));
-    ids += checked.ids;
+    ids += checked.ids + checked.excluded;
     bags_ = SaturatingAdd(bags_, checked.bags);
     result_bytes_ = SaturatingAdd(result_bytes_, checked.peak_bytes);
     if (result_bytes_ > limits.max_reply_bytes) {
@@ -145,6 +145,8 @@ void Plan::GroupByShard(const Options& options) {
     const TableInfo& table = *query->checked.table;
     if (table.key_type != KeyType::kDense) call.keys += share->query.ids.size();
     call.answer_bytes += AnswerBytes(table, share->query);
+    call.scans |= share->query.ranks();
+    call.key_text_bytes += KeyTextBytes(table, share->query);
     const size_t cost = CostOf(table, share->query);
     call.cost += cost;
     cost_ += cost;
@@ -160,7 +162,8 @@ std::span<const Plan::Origin> Plan::OriginsOf(const ShardCall& call) const {
 }
 
 bool Plan::Origin::IsWholeResult() const {
-  if (share != plan->split.shares().data() || plan->NeedsConversion())
+  if (share != plan->split.shares().data() || plan->NeedsConversion() ||
+      share->query.ranks())
     return false;
   if (!plan->checked.pools()) return share->positions.empty();
   // The other shards' partial results are then added to this one's.
@@ -179,7 +182,8 @@ void Plan::OfferRooms(ShardCall& call) {
 int64_t Plan::LocalAnswerBytes(const ShardCall& call) const {
   // The lists of missing keys and of a turn's steps double as they grow.
   int64_t bytes = call.keys * 2 * sizeof(uint32_t) +
-                  call.queries.size() * 3 * sizeof(Turn::Step);
+                  call.queries.size() * 3 * sizeof(Turn::Step) +
+                  call.key_text_bytes + Scans::MostBytes(call.queries, *model_);
   for (const Origin& origin : OriginsOf(call)) {
     if (origin.IsWholeResult()) continue;
     bytes += AnswerBytes(*origin.plan->checked.table, origin.share->query);
@@ -190,8 +194,19 @@ int64_t Plan::LocalAnswerBytes(const ShardCall& call) const {
 void Plan::AnswerLocally(ShardCall& call, const Snapshot& snapshot,
                          Clock::time_point deadline, SpareCores* cores) {
   while (!AnswerForATurn(call, snapshot, deadline, cores)) {
-    ROWCALL_ASSERT(fetch_ == nullptr);
+    if (blocked()) Await(snapshot, {.deadline = deadline}, nullptr, nullptr);
   }
+}
+
+void Plan::Await(const Snapshot& snapshot, Errand::Terms terms,
+                 BlockReader* disk, ScanPool* pool) {
+  ROWCALL_ASSERT(blocked() && (disk != nullptr || fetch_ == nullptr));
+  if (fetch_) return fetch_->ReadMisses(*disk, std::move(terms));
+  scans_->Start(snapshot, std::move(terms), pool, request_->stop);
+}
+
+bool Plan::scans() const {
+  return std::ranges::any_of(calls_, &ShardCall::scans);
 }
 
 bool Plan::AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
@@ -200,6 +215,12 @@ bool Plan::AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
     call.status = Cancelled("the lookup was cancelled");
   } else if (Clock::now() >= deadline) {
     call.status = DeadlineExceeded("shard {}: the deadline passed", call.shard);
+  }
+  if (scans_ != nullptr) {
+    call.status.Update(AboutShard(scans_->status(), call));
+  } else if (call.status.ok() && call.scans) {
+    scans_ = Scans::Create(call.queries, *model_);
+    return false;
   }
   constexpr Extent kTurn = {.bytes = kTurnCost, .cost = kTurnCost};
   if (fetch_ != nullptr) {
@@ -216,7 +237,9 @@ bool Plan::AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
   }
   if (const auto fetch = std::move(fetch_)) RunTurn(fetch->turn(), cores, call);
   if (!call.status.ok()) execution_.reset();
-  return IsTaken(call);
+  if (!IsTaken(call)) return false;
+  scans_ = nullptr;
+  return true;
 }
 
 bool Plan::IsTaken(const ShardCall& call) const {
@@ -228,7 +251,7 @@ void Plan::FillTurn(ShardCall& call, const Snapshot& snapshot, Turn& turn) {
   const std::span<const Origin> origins = OriginsOf(call);
   Answer& answer = call.answer;
   while (!IsTaken(call) && !turn.full()) {
-    if (!execution_) StartLocally(origins[answer.pieces.size()], answer);
+    if (!execution_) StartLocally(origins[answer.pieces.size()], call);
     const size_t first = turn.steps().size();
     turn.Add(*execution_, answer.pieces.size() - 1, snapshot);
     for (Turn::Step& step : turn.steps().subspan(first)) {
@@ -240,7 +263,13 @@ void Plan::FillTurn(ShardCall& call, const Snapshot& snapshot, Turn& turn) {
   }
 }
 
-void Plan::StartLocally(const Origin& origin, Answer& answer) {
+void Plan::StartLocally(const Origin& origin, ShardCall& call) {
+  Answer& answer = call.answer;
+  const Found* found = scans_ ? scans_->found(answer.pieces.size()) : nullptr;
+  if (found != nullptr) {
+    answer.key_text.resize(call.queries.size());
+    answer.key_text[answer.pieces.size()] = found->key_text;
+  }
   const size_t size =
       AnswerBytes(*origin.plan->checked.table, origin.share->query);
   if (origin.IsWholeResult()) {
@@ -250,7 +279,7 @@ void Plan::StartLocally(const Origin& origin, Answer& answer) {
     answer.owners.emplace_back(out_, std::default_delete<std::byte[]>());
   }
   answer.Add({out_, size});
-  execution_.emplace(origin.share->query);
+  execution_.emplace(origin.share->query, found);
 }
 
 // Gives each share its stretch of the answer, which came from another process
@@ -266,7 +295,10 @@ absl::Status Plan::HandOut(const ShardCall& call) {
   for (const auto [query, share] : OriginsOf(call)) {
     share->answer = reader;
     reader.Skip(AnswerBytes(*query->checked.table, share->query));
-    if (index < answer.missing.size()) share->missing = answer.missing[index++];
+    if (index < answer.missing.size()) share->missing = answer.missing[index];
+    if (index < answer.key_text.size())
+      share->key_text = answer.key_text[index];
+    ++index;
     if (!share->missing.empty() &&
         std::ranges::max(share->missing) >= share->query.ids.size()) {
       return Internal("shard {} lacks a key that it was not asked for",

@@ -17,6 +17,7 @@
 #include "core/base/spare_cores.h"
 #include "core/execute/execution.h"
 #include "core/execute/fetch.h"
+#include "core/execute/scan_pool.h"
 #include "core/execute/shard_query.h"
 #include "core/lookup/query_plan.h"
 #include "core/partition/partition.h"
@@ -40,6 +41,7 @@ struct Answer {
   absl::InlinedVector<std::shared_ptr<const void>, 1> owners;  // Of the pieces.
   // By query, the positions of the keys that its table lacks. Empty if none is.
   std::vector<std::vector<uint32_t>> missing;
+  std::vector<std::string> key_text;  // Likewise, of the rows that top-k found.
 };
 
 // All that a lookup asks of one shard. It travels as one v1::Call.
@@ -49,7 +51,9 @@ struct ShardCall {
   size_t ids = 0;
   size_t keys = 0;  // Those of `ids` that the shard may report as missing.
   size_t answer_bytes = 0;
-  size_t cost = 0;  // As CostOf().
+  size_t key_text_bytes = 0;  // As KeyTextBytes().
+  size_t cost = 0;            // As CostOf().
+  bool scans = false;         // Whether any query is for top-k.
 
   // After Plan::OfferRooms(), where the start of the answer is best put: the
   // bytes of those pieces need not be copied again.
@@ -117,11 +121,20 @@ class Plan {
                      Clock::time_point deadline = Clock::time_point::max(),
                      SpareCores* cores = nullptr);
   // The same, a turn at a time and for one call at a time. Returns whether the
-  // call is answered or has failed. Only this can read tables on disk: whenever
-  // it leaves a fetch(), read that one's misses before calling it again.
+  // call is answered or has failed.
   bool AnswerForATurn(ShardCall& call, const Snapshot& snapshot,
                       Clock::time_point deadline, SpareCores* cores = nullptr);
-  Fetch* fetch() { return fetch_.get(); }
+  // Whether the next turn needs rows from the disk, or scans. If so, call
+  // Await() at once, and come back when it is no longer waiting(). Either
+  // helper may be null: there is then no table on disk, and scans run on this
+  // thread.
+  bool blocked() const { return fetch_ || (scans_ && !scans_->started()); }
+  void Await(const Snapshot& snapshot, Errand::Terms terms, BlockReader* disk,
+             ScanPool* pool);
+  bool waiting() const {
+    return fetch_ ? fetch_->waiting() : scans_ && !scans_->done();
+  }
+  bool scans() const;  // Whether any query is for top-k.
   // The memory that such an answer takes.
   int64_t LocalAnswerBytes(const ShardCall& call) const;
 
@@ -151,7 +164,7 @@ class Plan {
   // Whether a local call has failed, or has no ids left for another turn.
   bool IsTaken(const ShardCall& call) const;
   void FillTurn(ShardCall& call, const Snapshot& snapshot, Turn& turn);
-  void StartLocally(const Origin& origin, Answer& answer);
+  void StartLocally(const Origin& origin, ShardCall& call);
   absl::Status HandOut(const ShardCall& call);
 
   const Request* request_;
@@ -167,6 +180,7 @@ class Plan {
   // The query that is being answered locally, and where its answer goes on.
   std::optional<Execution> execution_;
   std::byte* out_ = nullptr;
+  std::shared_ptr<Scans> scans_;
   std::unique_ptr<Fetch> fetch_;
 };
 

@@ -7,6 +7,7 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/lookup/top_k.h"
 
 namespace rowcall {
 namespace {
@@ -45,18 +46,10 @@ absl::Status ArrangeIds(QueryPlan& plan) {
   const Query& query = *checked.query;
   plan.ids = {query.ids, query.keys};
   if (checked.table->key_type != KeyType::kString && !query.keys.empty()) {
-    plan.integers.reserve(query.keys.size());
-    for (const std::string_view key : query.keys) {
-      const std::optional<int64_t> id = ParseIntegerKey(key);
-      if (!id) {
-        return InvalidArgument("id {} at position {} is not a 64-bit integer",
-                               Quote(key), plan.integers.size());
-      }
-      plan.integers.push_back(*id);
-    }
+    RETURN_IF_ERROR(ParseIds(query.keys, plan.integers));
     plan.ids = {.integers = plan.integers};
   }
-  if (checked.gathers()) return absl::OkStatus();
+  if (checked.gathers() || checked.work.ranks()) return absl::OkStatus();
 
   plan.bags = ArrangeBags(query, checked.ids, checked.bags);
   plan.ids = {InOrder(plan.ids.integers, plan.bags.order, plan.integers),
@@ -194,6 +187,7 @@ int64_t MostBytes(const Layout& layout, bool partial, const QueryPlan& plan) {
 
   int64_t bytes = checked.ids * an_id + checked.bags * sizeof(uint32_t) +
                   checked.result_bytes;
+  if (checked.work.ranks()) bytes += TopKBytes(checked, layout);
   if (plan.NeedsConversion()) bytes += checked.peak_bytes;
   if (checked.default_id || checked.empty_bag_id) {
     bytes += 2 * checked.slice.Gathered().format.bytes();
@@ -208,6 +202,7 @@ absl::Status Prepare(const Layout& layout, bool find_repeats, QueryPlan& plan) {
   RETURN_IF_ERROR(ArrangeIds(plan));
   SettleLocally(plan);
   RETURN_IF_ERROR(CheckNoneMissing(plan));
+  if (checked.work.ranks()) return SplitTopK(layout, plan);
   RETURN_IF_ERROR(PrepareStandIn(checked, "default_id", checked.default_id,
                                  layout, plan.default_row));
   RETURN_IF_ERROR(PrepareStandIn(checked, "empty_bag_id", checked.empty_bag_id,
@@ -224,6 +219,20 @@ absl::Status Prepare(const Layout& layout, bool find_repeats, QueryPlan& plan) {
   whole.factors = checked.query->score_against.value_or(plan.weights);
   plan.split =
       Split(whole, plan.bags.offsets, plan.fates, *checked.table, layout);
+  return absl::OkStatus();
+}
+
+absl::Status ParseIds(std::span<const std::string_view> keys,
+                      std::vector<int64_t>& ids) {
+  ids.reserve(keys.size());
+  for (const std::string_view key : keys) {
+    const std::optional<int64_t> id = ParseIntegerKey(key);
+    if (!id) {
+      return InvalidArgument("id {} at position {} is not a 64-bit integer",
+                             Quote(key), ids.size());
+    }
+    ids.push_back(*id);
+  }
   return absl::OkStatus();
 }
 
@@ -245,7 +254,8 @@ absl::Status CheckNoneMissing(const QueryPlan& plan) {
                       ? Show(table, plan.ids.integers[*first])
                       : Quote(plan.ids.strings[*first]),
                   plan.QueryPosition(*first)),
-      "; set on_missing to \"zeros\" to allow it");
+      fmt::format("; set on_missing to \"{}\" to allow it",
+                  plan.checked.work.ranks() ? "skip" : "zeros"));
 }
 
 absl::Status StandInMissing(const TableInfo& table, std::string_view field,

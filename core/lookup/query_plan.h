@@ -47,6 +47,7 @@ struct QueryPlan {
   Split split;
   StandIn default_row;
   StandIn empty_bag_row;
+  std::unique_ptr<OwnedRanking> ranking;
 
   // Storage for `ids` and `weights` when the query's own lists had to be parsed
   // or reordered.
@@ -80,6 +81,10 @@ int64_t MostBytes(const Layout& layout, bool partial, const QueryPlan& plan);
 
 // Fills in `plan` from its `checked`, up to the shards' shares.
 absl::Status Prepare(const Layout& layout, bool find_repeats, QueryPlan& plan);
+
+// Reads keys that spell integers.
+absl::Status ParseIds(std::span<const std::string_view> keys,
+                      std::vector<int64_t>& ids);
 
 // For `on_missing` "error": the error for the first missing id, if any is.
 absl::Status CheckNoneMissing(const QueryPlan& plan);

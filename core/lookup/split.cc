@@ -89,6 +89,17 @@ Split::Split(const ShardQuery& whole, std::span<const uint32_t> offsets,
   if (mirrored && !shares_.empty()) shares_[0].shard = Share::kAnyShard;
 }
 
+Split Split::ToAll(const ShardQuery& whole, const TableInfo& table,
+                   const Layout& layout) {
+  Split split;
+  const bool mirrored = IsMirrored(table, layout);
+  for (int shard = 0; shard < (mirrored ? 1 : layout.shards); ++shard) {
+    split.shares_.push_back(
+        {.shard = mirrored ? Share::kAnyShard : shard, .query = whole});
+  }
+  return split;
+}
+
 int64_t Split::MostBytes(const ShardQuery& work, int64_t ids, int64_t bags,
                          bool weighted, const TableInfo& table,
                          const Layout& layout) {

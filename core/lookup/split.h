@@ -32,6 +32,7 @@ struct Share {
   bool failed = false;
   PieceReader answer;
   std::span<const uint32_t> missing;
+  std::string_view key_text;
 
   uint32_t PositionOf(size_t i) const {
     return positions.empty() ? i : positions[i];
@@ -51,6 +52,9 @@ class Split {
         std::span<const Fate> fates, const TableInfo& table,
         const Layout& layout);
   Split() = default;
+  // Gives `whole`, which has no ids, to each shard that has rows of its own.
+  static Split ToAll(const ShardQuery& whole, const TableInfo& table,
+                     const Layout& layout);
 
   // The most memory that splitting takes, for `ids` ids in `bags` bags. Only
   // the operation and the columns of `work` count.
@@ -58,7 +62,7 @@ class Split {
                            bool weighted, const TableInfo& table,
                            const Layout& layout);
 
-  // In shard order. None is empty.
+  // In shard order. None is empty, except those of ToAll().
   std::span<Share> shares() { return shares_; }
 
  private:

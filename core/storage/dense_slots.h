@@ -1,8 +1,11 @@
 #ifndef ROWCALL_CORE_STORAGE_DENSE_SLOTS_H_
 #define ROWCALL_CORE_STORAGE_DENSE_SLOTS_H_
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <span>
+#include <utility>
 
 #include "core/partition/partition.h"
 
@@ -36,6 +39,15 @@ class DenseSlots {
     return i < added_.count ? base_.count + i : kAbsent;
   }
 
+  // The ids of the slots from `slot` on. Those may lie beyond size(), as a
+  // table grows.
+  void IdsFrom(uint64_t slot, std::span<int64_t> ids) const {
+    const uint64_t in_base = std::min<uint64_t>(
+        ids.size(), base_.count - std::min(slot, base_.count));
+    base_.IdsFrom(slot, ids.first(in_base));
+    added_.IdsFrom(slot + in_base - base_.count, ids.subspan(in_base));
+  }
+
   uint64_t size() const { return base_.count + added_.count; }
 
  private:
@@ -43,7 +55,7 @@ class DenseSlots {
   struct Run {
     Run() = default;
     Run(uint64_t first, uint64_t step, uint64_t count)
-        : first(first), count(count), twos(std::countr_zero(step)) {
+        : first(first), step(step), count(count), twos(std::countr_zero(step)) {
       // Newton's iteration doubles the correct low bits each time.
       const uint64_t odd = step >> twos;
       for (int i = 0; i < 6; ++i) inverse *= 2 - odd * inverse;
@@ -55,7 +67,17 @@ class DenseSlots {
       return std::rotr((static_cast<uint64_t>(id) - first) * inverse, twos);
     }
 
+    void IdsFrom(uint64_t place, std::span<int64_t> ids) const {
+      const uint64_t stride = step;  // A write to `ids` might change a member.
+      uint64_t next = first + place * stride;
+#pragma GCC unroll 8
+      for (int64_t& id : ids) {
+        id = static_cast<int64_t>(std::exchange(next, next + stride));
+      }
+    }
+
     uint64_t first = 0;
+    uint64_t step = 1;
     uint64_t count = 0;
     uint64_t inverse = 1;  // Of the step's odd factor, modulo 2^64.
     int twos = 0;          // The step's factors of two.

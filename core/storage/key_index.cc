@@ -193,6 +193,31 @@ void KeyIndex<Key>::LookAhead(std::span<const Key> keys, size_t at) const {
 }
 
 template <typename Key>
+uint64_t KeyIndex<Key>::places() const {
+  return bucket_count_ * kSlots;
+}
+
+template <typename Key>
+size_t KeyIndex<Key>::List(uint64_t first, std::span<Key> keys,
+                           uint32_t* values) const {
+  ROWCALL_ASSERT(keys.size() <= kFindBatch && first + keys.size() <= places());
+  std::array<uint64_t, kFindBatch> words;
+  size_t count = 0;
+  for (uint64_t place = first; place < first + keys.size(); ++place) {
+    const Bucket& bucket = Home(0)[place / kSlots];
+    const auto value =
+        bucket.values[place % kSlots].load(std::memory_order_acquire);
+    words[count] = bucket.words[place % kSlots].load(std::memory_order_acquire);
+    if constexpr (kHasText<Key>)
+      __builtin_prefetch(text_.data() + (words[count] & kOffsetMask));
+    values[count] = value - 1;
+    count += value != 0 ? 1 : 0;
+  }
+  for (size_t i = 0; i < count; ++i) keys[i] = KeyOf(words[i]);
+  return count;
+}
+
+template <typename Key>
 bool KeyIndex<Key>::HasRoomFor(Key key) const {
   const auto slots = static_cast<int64_t>(bucket_count_) * kSlots;
   return size_ < std::min(slots * kMaxLoad / 100, kMaxKeys) &&

@@ -53,6 +53,12 @@ class KeyIndex {
   // it will need shortly.
   void LookAhead(std::span<const Key> keys, size_t at) const;
 
+  // Each key has one of these places, which it keeps until it is erased.
+  uint64_t places() const;
+  // Writes the keys and values of up to kFindBatch places from `first` on, and
+  // returns how many there are. Like Find(), it may run beside a writer.
+  size_t List(uint64_t first, std::span<Key> keys, uint32_t* values) const;
+
   bool HasRoomFor(Key key) const;
 
   // A copy with room for `key`, and for a further share of this one's size.

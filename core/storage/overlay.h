@@ -49,8 +49,8 @@ using Patches = std::span<const std::shared_ptr<const Patch<Key>>>;
 // to its own. So a lookup probes one index however many deltas wait to be
 // absorbed, and adding a delta costs only its own size.
 //
-// Override() may run on any thread at any time. The other methods are for one
-// thread at a time.
+// Override() and keys() may run on any thread at any time. The other methods
+// are for one thread at a time.
 template <typename Key>
 class Overlay {
  public:
@@ -67,6 +67,9 @@ class Overlay {
   // `changes` changes touch.
   void Override(std::span<const Key> keys, uint32_t changes,
                 RowAddress* addresses) const;
+
+  // Every key that has a change, whether or not a version sees it.
+  const KeyIndex<Key>& keys() const { return *latest_; }
 
   Patches<Key> patches() const { return patches_; }
   uint32_t changes() const { return changes_; }

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "core/storage/borrowed_rows.h"
@@ -57,6 +58,19 @@ class RowStore {
         out[i] = slot == absent ? nullptr : At(slot);
       }
     }
+  }
+
+  // Sets each `out[i]` to At(slot + i).
+  void AtEachFrom(uint64_t slot, std::span<const std::byte*> out) const {
+    if (slot + out.size() > first_slots_) {
+      for (const std::byte*& row : out) row = At(slot++);
+      return;
+    }
+    const size_t row_bytes = row_bytes_;
+    const std::byte* next = At(slot);
+#pragma GCC unroll 8
+    for (const std::byte*& row : out)
+      row = std::exchange(next, next + row_bytes);
   }
 
   size_t row_bytes() const { return row_bytes_; }

@@ -34,6 +34,16 @@ class TableShard {
   virtual void Resolve(std::span<const std::string_view> keys,
                        RowAddress* out) const = 0;
 
+  // Each row is at one of this many places, in no useful order. Some are empty.
+  virtual uint64_t places() const = 0;
+  // Writes the ids and addresses of the rows at `ids.size()` places from
+  // `first` on, and returns how many there are. Ids must be of the table's own
+  // type. String keys last as addresses do.
+  virtual size_t List(uint64_t first, std::span<int64_t> ids,
+                      RowAddress* rows) const = 0;
+  virtual size_t List(uint64_t first, std::span<std::string_view> keys,
+                      RowAddress* rows) const = 0;
+
   // Null unless the table is on disk. Resolve() then gives handles, which need
   // a Fetch, for all rows but those of deltas that are not absorbed yet.
   virtual const DiskRows* disk() const = 0;

@@ -1,6 +1,7 @@
 #include "core/table/table_version.h"
 
 #include <algorithm>
+#include <array>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -127,6 +128,82 @@ template <typename Key>
 void TableVersion<Key>::Resolve(std::span<const std::string_view> keys,
                                 RowAddress* out) const {
   ResolveAny(keys, out);
+}
+
+// A dense table's places are its slots. A keyed table has those of its base's
+// index, and then those of its overlay's.
+template <typename Key>
+uint64_t TableVersion<Key>::places() const {
+  if (base_.index == nullptr) return holding_.rows;
+  return base_.index->places() + (changes_ > 0 ? overlay_->keys().places() : 0);
+}
+
+// For places of one index. A key that this version's deltas touch is listed
+// only from the overlay, so it does not matter what absorbing does to it
+// meanwhile.
+template <typename Key>
+size_t TableVersion<Key>::ListKeyed(uint64_t first, std::span<Key> keys,
+                                    RowAddress* rows) const {
+  static constexpr std::byte kUntouched{};
+  const bool in_base = first < base_.index->places();
+  std::array<uint32_t, kFindBatch> slots;
+  const size_t listed =
+      in_base ? base_.index->List(first, keys, slots.data())
+              : overlay_->keys().List(first - base_.index->places(), keys,
+                                      slots.data());
+  std::fill_n(rows, listed, &kUntouched);
+  if (changes_ > 0) overlay_->Override(keys.first(listed), changes_, rows);
+  size_t count = 0;
+  for (size_t i = 0; i < listed; ++i) {
+    if (rows[i] == nullptr || (rows[i] == &kUntouched) != in_base) continue;
+    keys[count] = keys[i];
+    rows[count++] = in_base ? base_.At(slots[i]) : rows[i];
+  }
+  return count;
+}
+
+template <typename Key>
+template <typename AskedKey>
+size_t TableVersion<Key>::ListAny(uint64_t first, std::span<AskedKey> keys,
+                                  RowAddress* rows) const {
+  constexpr bool kOwnType = std::is_same_v<AskedKey, Key>;
+  ROWCALL_ASSERT(kOwnType && first + keys.size() <= places());
+  ROWCALL_ASSERT(base_.disk == nullptr);
+  if constexpr (kOwnType && std::is_same_v<Key, int64_t>) {
+    if (base_.index == nullptr) {
+      base_.dense.IdsFrom(first, keys);
+      if (changes_ > 0) {
+        Resolve(keys, rows);
+      } else {
+        base_.store->AtEachFrom(first, {rows, keys.size()});
+      }
+      return keys.size();
+    }
+  }
+  size_t count = 0;
+  if constexpr (kOwnType) {
+    const uint64_t border = base_.index->places();
+    for (const uint64_t end = first + keys.size(); first < end;) {
+      const uint64_t next =
+          std::min({first + kFindBatch, end, first < border ? border : end});
+      count +=
+          ListKeyed(first, keys.subspan(count, next - first), rows + count);
+      first = next;
+    }
+  }
+  return count;
+}
+
+template <typename Key>
+size_t TableVersion<Key>::List(uint64_t first, std::span<int64_t> ids,
+                               RowAddress* rows) const {
+  return ListAny(first, ids, rows);
+}
+
+template <typename Key>
+size_t TableVersion<Key>::List(uint64_t first, std::span<std::string_view> keys,
+                               RowAddress* rows) const {
+  return ListAny(first, keys, rows);
 }
 
 template <typename Key>

@@ -48,6 +48,11 @@ class TableVersion final
   void Resolve(std::span<const int64_t> ids, RowAddress* out) const override;
   void Resolve(std::span<const std::string_view> keys,
                RowAddress* out) const override;
+  uint64_t places() const override;
+  size_t List(uint64_t first, std::span<int64_t> ids,
+              RowAddress* rows) const override;
+  size_t List(uint64_t first, std::span<std::string_view> keys,
+              RowAddress* rows) const override;
   const DiskRows* disk() const override { return base_.disk; }
   TableHolding holding() const override { return holding_; }
   void CountMemory(MemoryBlocks& blocks) const override;
@@ -67,6 +72,10 @@ class TableVersion final
 
   template <typename AskedKey>
   void ResolveAny(std::span<const AskedKey> keys, RowAddress* out) const;
+  template <typename AskedKey>
+  size_t ListAny(uint64_t first, std::span<AskedKey> keys,
+                 RowAddress* rows) const;
+  size_t ListKeyed(uint64_t first, std::span<Key> keys, RowAddress* rows) const;
   int64_t RowsGainedSince(const TableVersion& parent,
                           std::span<const Key> keys) const;
 

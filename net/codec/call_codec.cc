@@ -81,12 +81,14 @@ class FieldWriter {
   size_t size_ = 0;
 };
 
-void WriteKeys(std::span<const std::string_view> keys, FieldWriter& out) {
-  out.Sized(WireQuery::kKeysFieldNumber, [&](FieldWriter& text) {
+void WriteKeys(std::span<const std::string_view> keys, int text_field,
+               int sizes_field, FieldWriter& out) {
+  if (keys.empty()) return;
+  out.Sized(text_field, [&](FieldWriter& text) {
     for (const std::string_view key : keys)
       text.Raw(std::as_bytes(std::span(key)));
   });
-  out.Sized(WireQuery::kKeySizesFieldNumber, [&](FieldWriter& sizes) {
+  out.Sized(sizes_field, [&](FieldWriter& sizes) {
     for (const std::string_view key : keys) {
       const auto size = static_cast<uint32_t>(key.size());
       sizes.Raw(std::as_bytes(std::span(&size, 1)));
@@ -99,7 +101,8 @@ void WriteQuery(const ShardQuery& query, FieldWriter& out) {
   out.Number(WireQuery::kOperationFieldNumber,
              static_cast<int>(query.operation) + 1);
   out.Packed(WireQuery::kIdsFieldNumber, query.ids.integers);
-  if (!query.ids.strings.empty()) WriteKeys(query.ids.strings, out);
+  WriteKeys(query.ids.strings, WireQuery::kKeysFieldNumber,
+            WireQuery::kKeySizesFieldNumber, out);
   out.Packed(WireQuery::kLengthsFieldNumber, query.lengths);
   out.Packed(WireQuery::kFactorsFieldNumber, query.factors);
   out.Number(WireQuery::kFirstColumnFieldNumber, query.first_column);
@@ -108,6 +111,13 @@ void WriteQuery(const ShardQuery& query, FieldWriter& out) {
     out.Double(WireQuery::kMaxNormFieldNumber, query.clip.max_norm);
     out.Double(WireQuery::kNormTypeFieldNumber, query.clip.norm_type);
   }
+  if (!query.ranks()) return;
+  const Ranking& ranking = *query.ranking;
+  out.Number(WireQuery::kKFieldNumber, ranking.k);
+  out.Packed(WireQuery::kExcludedIdsFieldNumber, ranking.excluded.integers);
+  WriteKeys(ranking.excluded.strings, WireQuery::kExcludedKeysFieldNumber,
+            WireQuery::kExcludedKeySizesFieldNumber, out);
+  out.Packed(WireQuery::kExcludedLengthsFieldNumber, ranking.excluded_lengths);
 }
 
 absl::Status NotACall() {
@@ -141,6 +151,8 @@ struct Scalars {
   ShardQuery query{.clip = {0, 0}};
   int operation = v1::OPERATION_UNSPECIFIED;
   Piece keys;
+  uint32_t k = 0;
+  Piece excluded_keys;
 
   void Note(const Field& field) {
     if (field.Is(WireQuery::kTableFieldNumber, Field::kVarint)) {
@@ -157,6 +169,10 @@ struct Scalars {
       std::memcpy(&query.clip.max_norm, field.content.data(), sizeof(double));
     } else if (field.Is(WireQuery::kNormTypeFieldNumber, Field::kFixed64)) {
       std::memcpy(&query.clip.norm_type, field.content.data(), sizeof(double));
+    } else if (field.Is(WireQuery::kKFieldNumber, Field::kVarint)) {
+      k = field.varint;
+    } else if (field.Is(WireQuery::kExcludedKeysFieldNumber, Field::kSized)) {
+      excluded_keys = field.content;
     }
   }
 };
@@ -181,12 +197,17 @@ void AppendCall(const CallHeading& heading, std::span<const ShardQuery> queries,
 
 size_t EncodedSizeBound(std::span<const ShardQuery> queries) {
   constexpr size_t kTagsAndScalars = 96;
+  const auto size_of = [](const IdList& ids) {
+    return ids.integers.size_bytes() + ids.strings.size() * sizeof(uint32_t) +
+           ids.text_bytes();
+  };
   size_t size = 0;
   for (const ShardQuery& query : queries) {
-    size += kTagsAndScalars + query.ids.integers.size_bytes() +
-            query.lengths.size_bytes() + query.factors.size_bytes();
-    for (const std::string_view key : query.ids.strings)
-      size += sizeof(uint32_t) + key.size();
+    size += kTagsAndScalars + size_of(query.ids) + query.lengths.size_bytes() +
+            query.factors.size_bytes();
+    if (!query.ranks()) continue;
+    size += kTagsAndScalars + size_of(query.ranking->excluded) +
+            query.ranking->excluded_lengths.size_bytes();
   }
   return size;
 }
@@ -219,7 +240,7 @@ absl::Status DecodedCall::Decode(Piece call, Reservation& memory) {
 
   const size_t size = call.size() + count * alignof(int64_t);
   RETURN_IF_ERROR(
-      memory.Add(size + count * (sizeof(ShardQuery) + 3 * sizeof(Keys))));
+      memory.Add(size + count * (sizeof(ShardQuery) + 6 * sizeof(Keys))));
   lists_ = std::make_unique_for_overwrite<std::byte[]>(size);
   unused_ = {lists_.get(), size};
   heading_.model = Keep(model);
@@ -235,11 +256,15 @@ absl::Status DecodedCall::Decode(Piece call, Reservation& memory) {
 
 absl::Status DecodedCall::DecodeQuery(Piece query, Reservation& memory) {
   Scalars scalars;
-  // The widest comes first, so that aligning it aligns them all.
-  std::array<NumberList, 4> lists = {{{WireQuery::kIdsFieldNumber, 8},
-                                      {WireQuery::kKeySizesFieldNumber, 4},
-                                      {WireQuery::kLengthsFieldNumber, 4},
-                                      {WireQuery::kFactorsFieldNumber, 4}}};
+  // The widest come first, so that aligning them aligns them all.
+  std::array<NumberList, 7> lists = {
+      {{WireQuery::kIdsFieldNumber, 8},
+       {WireQuery::kExcludedIdsFieldNumber, 8},
+       {WireQuery::kExcludedKeySizesFieldNumber, 4},
+       {WireQuery::kExcludedLengthsFieldNumber, 4},
+       {WireQuery::kKeySizesFieldNumber, 4},
+       {WireQuery::kLengthsFieldNumber, 4},
+       {WireQuery::kFactorsFieldNumber, 4}}};
   bool whole_values = true;
   const bool valid = VisitFields(query, [&](const Field& field) {
     scalars.Note(field);
@@ -270,27 +295,44 @@ absl::Status DecodedCall::DecodeQuery(Piece query, Reservation& memory) {
     }
   });
 
-  const auto& [ids, key_sizes, lengths, factors] = lists;
+  const auto& [ids, excluded_ids, excluded_sizes, excluded_lengths, key_sizes,
+               lengths, factors] = lists;
   ShardQuery& decoded = queries_.emplace_back(scalars.query);
   decoded.operation = static_cast<Operation>(scalars.operation - 1);
   decoded.ids.integers = ids.As<int64_t>();
   decoded.lengths = lengths.As<uint32_t>();
   decoded.factors = factors.As<float>();
 
-  const std::span<const uint32_t> sizes = key_sizes.As<uint32_t>();
-  if (sizes.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(decoded.ids.strings,
+                   SplitKeys(scalars.keys, key_sizes.As<uint32_t>(), memory));
+  if (!decoded.ranks()) return absl::OkStatus();
+
+  RETURN_IF_ERROR(memory.Add(2 * sizeof(Ranking)));
+  Ranking& ranking =
+      rankings_.emplace_front(Ranking{scalars.k,
+                                      {excluded_ids.As<int64_t>()},
+                                      excluded_lengths.As<uint32_t>()});
+  decoded.ranking = &ranking;
+  ASSIGN_OR_RETURN(
+      ranking.excluded.strings,
+      SplitKeys(scalars.excluded_keys, excluded_sizes.As<uint32_t>(), memory));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::span<const std::string_view>> DecodedCall::SplitKeys(
+    Piece bytes, std::span<const uint32_t> sizes, Reservation& memory) {
+  if (sizes.empty()) return std::span<const std::string_view>();
   RETURN_IF_ERROR(memory.Add(sizes.size() * sizeof(std::string_view)));
   Keys& keys = keys_.emplace_back();
   keys.reserve(sizes.size());
-  std::string_view text = Keep(scalars.keys);
+  std::string_view text = Keep(bytes);
   for (const uint32_t size : sizes) {
     if (size > text.size())
       return InvalidArgument("key_sizes run past the end of keys");
     keys.push_back(text.substr(0, size));
     text.remove_prefix(size);
   }
-  decoded.ids.strings = keys;
-  return absl::OkStatus();
+  return std::span<const std::string_view>(keys);
 }
 
 std::string_view DecodedCall::Keep(Piece text) {

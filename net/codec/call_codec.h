@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <forward_list>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -14,6 +15,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "core/base/memory_budget.h"
 #include "core/execute/shard_query.h"
 #include "net/codec/message.h"
@@ -50,6 +52,8 @@ class DecodedCall {
   using Keys = std::vector<std::string_view>;
 
   absl::Status DecodeQuery(Piece query, Reservation& memory);
+  absl::StatusOr<std::span<const std::string_view>> SplitKeys(
+      Piece bytes, std::span<const uint32_t> sizes, Reservation& memory);
   std::string_view Keep(Piece text);
 
   CallHeading heading_;
@@ -57,6 +61,7 @@ class DecodedCall {
   std::unique_ptr<std::byte[]> lists_;  // With the strings, end to end.
   std::span<std::byte> unused_;         // Of `lists_`.
   std::vector<Keys> keys_;
+  std::forward_list<Ranking> rankings_;
 };
 
 // The id of a call that was not decoded, as far as it can be told.

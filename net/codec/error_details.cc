@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "core/base/reason.h"
+#include "core/base/status.h"
 #include "google/protobuf/unknown_field_set.h"
 #include "net/codec/fields.h"
 
@@ -53,6 +54,19 @@ std::string ReasonIn(const std::string& details) {
   const Piece info = Find(Find(std::as_bytes(std::span(details)), 3), 2);
   const Piece reason = Find(info, 1);
   return {reinterpret_cast<const char*>(reason.data()), reason.size()};
+}
+
+absl::Status ExplainUnknownValue(absl::Status status) {
+  for (const char* end : {"metric 3 is unknown to this server",
+                          "metric 4 is unknown to this server",
+                          "operation 6 is unknown", "operation 7 is unknown"}) {
+    if (!absl::IsInvalidArgument(status) ||
+        !rowcall::Message(status).ends_with(end))
+      continue;
+    return InvalidArgument("{}; the server is older than top-k, so upgrade it",
+                           rowcall::Message(status));
+  }
+  return status;
 }
 
 }  // namespace rowcall::codec

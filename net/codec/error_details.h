@@ -14,6 +14,10 @@ std::string ErrorDetails(const absl::Status& status);
 // The reason in such details; empty if there is none.
 std::string ReasonIn(const std::string& details);
 
+// Release 0.1 refuses top-k by the number of an enum's value. Says what that
+// means, and leaves any other status as it is.
+absl::Status ExplainUnknownValue(absl::Status status);
+
 }  // namespace rowcall::codec
 
 #endif  // ROWCALL_NET_CODEC_ERROR_DETAILS_H_

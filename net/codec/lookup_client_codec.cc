@@ -35,8 +35,15 @@ absl::Status CheckEmptyLists(const Query& query) {
   if (ids > 0 && query.weights && query.weights->empty()) {
     return InvalidArgument("there are 0 weights for {} ids", ids);
   }
-  if (ids > 0 && query.score_against && query.score_against->empty()) {
+  if (ids > 0 && query.score_against && query.score_against->empty() &&
+      !query.top_k) {
     return InvalidArgument("score_against has no vectors for {} ids", ids);
+  }
+  if (const auto& top = query.top_k; top && top->vectors > 0 &&
+                                     top->excluded_lengths &&
+                                     top->excluded_lengths->empty()) {
+    return InvalidArgument("got 0 lists to exclude for {} vectors",
+                           top->vectors);
   }
   return absl::OkStatus();
 }
@@ -56,6 +63,18 @@ void EncodeBags(const Query& query, v1::Query& message) {
     Copy(query.sparse->dense_shape, sparse->mutable_dense_shape());
   }
   if (query.weights) Copy(*query.weights, message.mutable_weights());
+}
+
+void EncodeTopK(const TopK& top, v1::TopK& message) {
+  message.set_k(top.k);
+  message.set_vectors(top.vectors);
+  message.set_among(top.among);
+  Copy(top.excluded_ids, message.mutable_excluded_ids());
+  for (const std::string_view key : top.excluded_keys) {
+    message.add_excluded_byte_keys(key.data(), key.size());
+  }
+  if (top.excluded_lengths)
+    Copy(*top.excluded_lengths, message.mutable_excluded_lengths());
 }
 
 void EncodeQuery(const Query& query, v1::Query& message) {
@@ -91,6 +110,11 @@ void EncodeQuery(const Query& query, v1::Query& message) {
   }
   if (query.metric == Metric::kCosine) message.set_metric(v1::METRIC_COSINE);
   if (query.dtype) message.set_dtype(codec::Encode(*query.dtype));
+  if (query.top_k) {
+    EncodeTopK(*query.top_k, *message.mutable_top_k());
+    message.set_metric(query.metric == Metric::kCosine ? v1::METRIC_TOP_COSINE
+                                                       : v1::METRIC_TOP_DOT);
+  }
 }
 
 absl::StatusOr<Tensor> TakeValues(const Query& query, v1::Result& message) {
@@ -144,6 +168,10 @@ absl::StatusOr<Reply> DecodeLookup(const Request& request,
     result.missing.assign(from.missing().begin(), from.missing().end());
     result.unavailable.assign(from.unavailable().begin(),
                               from.unavailable().end());
+    result.lengths.assign(from.lengths().begin(), from.lengths().end());
+    result.ids.assign(from.ids().begin(), from.ids().end());
+    const auto& keys = from.keys().empty() ? from.byte_keys() : from.keys();
+    result.keys.assign(keys.begin(), keys.end());
   }
   return reply;
 }

@@ -1,5 +1,6 @@
 #include "net/codec/lookup_server_codec.h"
 
+#include <algorithm>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -33,21 +34,54 @@ std::optional<Id> DecodeId(const v1::Id& id) {
   }
 }
 
+// `keys` must have room for them.
+template <typename List>
+absl::StatusOr<std::span<const std::string_view>> DecodeKeys(
+    const List& text, const List& bytes, std::vector<std::string_view>& keys) {
+  if (!text.empty() && !bytes.empty()) {
+    return InvalidArgument("give keys or byte_keys, not both");
+  }
+  const List& strings = text.empty() ? bytes : text;
+  for (const auto& key : strings) keys.emplace_back(key);
+  return std::span<const std::string_view>(keys).last(strings.size());
+}
+
+int64_t CountKeys(const v1::Query& query) {
+  return int64_t{query.keys_size()} + query.byte_keys_size() +
+         query.top_k().excluded_keys_size() +
+         query.top_k().excluded_byte_keys_size();
+}
+
+absl::Status DecodeTopK(const v1::Query& message,
+                        std::vector<std::string_view>& keys, Query& query) {
+  if (message.has_top_k() != (message.metric() >= v1::METRIC_TOP_DOT)) {
+    return InvalidArgument(
+        "top_k goes with METRIC_TOP_DOT or METRIC_TOP_COSINE, which an older "
+        "server refuses; give both or neither");
+  }
+  if (!message.has_top_k()) return absl::OkStatus();
+  const v1::TopK& top = message.top_k();
+  query.top_k = {.k = top.k(),
+                 .vectors = top.has_vectors() ? top.vectors() : 1,
+                 .among = top.among(),
+                 .excluded_ids = View(top.excluded_ids()),
+                 .excluded_lengths = ViewIfAny(top.excluded_lengths())};
+  ASSIGN_OR_RETURN(
+      query.top_k->excluded_keys,
+      DecodeKeys(top.excluded_keys(), top.excluded_byte_keys(), keys));
+  return absl::OkStatus();
+}
+
 absl::Status DecodeQuery(const v1::Query& message,
                          std::vector<std::string_view>& keys, Query& query) {
   RETURN_IF_ERROR(DecodeEnums({message.combiner(), message.on_missing(),
                                message.metric(), message.dtype()},
                               query));
-  if (!message.keys().empty() && !message.byte_keys().empty()) {
-    return InvalidArgument("give keys or byte_keys, not both");
-  }
-  const auto& strings =
-      message.keys().empty() ? message.byte_keys() : message.keys();
-  for (const auto& key : strings) keys.emplace_back(key);
-
+  RETURN_IF_ERROR(DecodeTopK(message, keys, query));
   query.table = message.table();
   query.ids = View(message.ids());
-  query.keys = std::span(keys).last(strings.size());
+  ASSIGN_OR_RETURN(query.keys,
+                   DecodeKeys(message.keys(), message.byte_keys(), keys));
   if (message.has_shape()) {
     query.shape.emplace(message.shape().dims().begin(),
                         message.shape().dims().end());
@@ -110,6 +144,13 @@ void AppendResult(const Result& result, bool readable, Message& out) {
   Append<int64_t>(values.shape(), *message.mutable_shape());
   Append<int64_t>(result.missing, *message.mutable_missing());
   Append<int64_t>(result.unavailable, *message.mutable_unavailable());
+  Append<int64_t>(result.lengths, *message.mutable_lengths());
+  Append<int64_t>(result.ids, *message.mutable_ids());
+  if (!result.keys.empty()) {
+    (std::ranges::all_of(result.keys, IsUtf8) ? message.mutable_keys()
+                                              : message.mutable_byte_keys())
+        ->Add(result.keys.begin(), result.keys.end());
+  }
   if (readable) SpellOut(values, message);
 
   const Piece data = readable ? Piece() : values.bytes();
@@ -142,7 +183,8 @@ absl::Status DecodeEnums(const QueryEnums& enums, Query& query) {
   if (on_missing != v1::ON_MISSING_UNSPECIFIED) {
     query.on_missing = static_cast<OnMissing>(on_missing - 1);
   }
-  if (metric == v1::METRIC_COSINE) query.metric = Metric::kCosine;
+  if (metric == v1::METRIC_COSINE || metric == v1::METRIC_TOP_COSINE)
+    query.metric = Metric::kCosine;
   query.dtype = Decode(static_cast<v1::DType>(dtype));
   return absl::OkStatus();
 }
@@ -154,7 +196,7 @@ int64_t DecodedBytes(const v1::LookupRequest& message) {
   int64_t copied = message.model().size();
   int64_t keys = 0;
   for (const v1::Query& query : message.queries()) {
-    keys += query.keys_size() + query.byte_keys_size();
+    keys += CountKeys(query);
     // Planning copies the ids of stand-ins once more.
     copied += sizeof(Query) + query.table().size() +
               sizeof(int64_t) * (query.shape().dims_size() +
@@ -168,7 +210,7 @@ int64_t DecodedBytes(const v1::LookupRequest& message) {
 absl::StatusOr<DecodedRequest> Decode(const v1::LookupRequest& message) {
   size_t keys = 0;
   for (const v1::Query& query : message.queries()) {
-    keys += query.keys_size() + query.byte_keys_size();
+    keys += CountKeys(query);
   }
   DecodedRequest decoded{.request = {.model = message.model(),
                                      .version = message.version(),
@@ -189,9 +231,12 @@ absl::StatusOr<Message> Encode(const Reply& reply, bool readable,
   constexpr int64_t kLargestMessage = std::numeric_limits<int32_t>::max();
   int64_t values = 0;
   int64_t positions = 0;
+  int64_t text = 0;
   for (const Result& result : reply.results) {
     values += result.values.size();
-    positions += result.missing.size() + result.unavailable.size();
+    positions += result.missing.size() + result.unavailable.size() +
+                 result.lengths.size() + result.ids.size();
+    for (const std::string& key : result.keys) text += 32 + key.size();
   }
   if (readable &&
       values * 8 > std::min(limits.max_reply_bytes, kLargestMessage / 2)) {
@@ -201,7 +246,8 @@ absl::StatusOr<Message> Encode(const Reply& reply, bool readable,
   }
   // A number is in the reply's list or a message's, and in an encoding that
   // may be copied as it grows.
-  RETURN_IF_ERROR(memory.Add(32 * (positions + (readable ? values : 0))));
+  RETURN_IF_ERROR(
+      memory.Add(32 * (positions + (readable ? values : 0)) + 4 * text));
   v1::LookupResponse header;
   header.set_version(reply.version);
   Append<int>(reply.failed_shards, *header.mutable_failed_shards());

@@ -6,6 +6,7 @@
 #include "absl/container/fixed_array.h"
 #include "core/base/reason.h"
 #include "core/base/status.h"
+#include "net/codec/error_details.h"
 
 namespace rowcall::codec {
 namespace {
@@ -60,7 +61,7 @@ absl::Status DecodeError(const v1::Chunk& chunk) {
           ? chunk.message().starts_with(kOverloadedText)  // Release 0.1.
           : chunk.reason() == kOverloaded;
   if (overloaded && absl::IsResourceExhausted(error)) return AsOverload(error);
-  return error;
+  return ExplainUnknownValue(error);
 }
 
 std::optional<size_t> DecodeHead(Piece head, v1::ResponseHeader& header) {

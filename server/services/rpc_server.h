@@ -16,6 +16,7 @@ namespace rowcall {
 
 class Authenticator;
 class BlockReader;
+class ScanPool;
 class UsageCounter;
 
 // The server's ports and services, and the threads that run them.
@@ -33,6 +34,7 @@ class RpcServer {
     SpareCores* cores = nullptr;
     UsageCounter* usage = nullptr;  // Null if this server counts no ids.
     BlockReader* disk = nullptr;    // Null if no table is on disk.
+    ScanPool* scans = nullptr;
   };
 
   // Call first, while the process has one thread and has not used gRPC.

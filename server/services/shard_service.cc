@@ -31,6 +31,7 @@ class Exchange final : public Responder {
                                  ? &context.usage->sampler()
                                  : nullptr,
                   .disk = context.disk,
+                  .scans = context.scans,
                   .wake = rpc.Waker()}) {
     context_.observer.OnRouterStreams(transport_, 1);
   }

@@ -184,10 +184,13 @@ absl::Status CallQueue::Admit(Piece bytes, Snapshots& held, Call& call) const {
 
   Extent whole;
   size_t keys = 0;
+  size_t key_text = 0;
   size_t widest = 0;
   for (const ShardQuery& query : call.decoded.queries()) {
     const TableInfo& table = snapshot->model->tables[query.table];
-    whole += {AnswerBytes(table, query), CostOf(table, query)};
+    const size_t bytes = AnswerBytes(table, query);
+    whole += {bytes, query.ranks() ? bytes : CostOf(table, query)};
+    key_text += KeyTextBytes(table, query);
     if (table.key_type != KeyType::kDense) keys += query.ids.size();
     widest = std::max(widest, SliceOf(table, query).width());
   }
@@ -195,6 +198,18 @@ absl::Status CallQueue::Admit(Piece bytes, Snapshots& held, Call& call) const {
   if (context_.disk != nullptr) {
     call.fetch_extent =
         FetchExtent(call.decoded.queries(), *snapshot, kResponse);
+  }
+  // The found keys are in a response's header and its encoding.
+  if (const int64_t scanning =
+          Scans::MostBytes(call.decoded.queries(), *snapshot->model)) {
+    RETURN_IF_ERROR(call.memory.Add(
+        scanning + 2 * std::min(key_text, MostKeyText(kMostRanked))));
+    call.scans = Scans::Create(call.decoded.queries(), *snapshot->model);
+    if (std::ranges::all_of(call.decoded.queries(), &ShardQuery::ranks)) {
+      call.rowless = std::make_unique<Snapshot>(Snapshot{snapshot->model});
+    }
+  } else if (context_.scans != nullptr) {
+    context_.scans->NoteLookup(call.arrived);
   }
   // A response, which may end in a whole stretch or row past its size, with its
   // steps, and the missing keys: as they are found, and in the response's
@@ -252,7 +267,7 @@ void CallQueue::Resume(Clock::time_point now) {
   // They go to the front, in the order in which they came.
   for (auto after = waiting_.end(); after != waiting_.begin();) {
     const auto call = std::prev(after);
-    if (call->fetch->waiting() && now < call->deadline) {
+    if (call->waiting() && now < call->deadline) {
       --after;
     } else {
       QueueOf(*call).splice(QueueOf(*call).begin(), waiting_, call);
@@ -274,11 +289,23 @@ void CallQueue::Select(std::list<Call>& calls, Response& response) {
 }
 
 absl::StatusOr<bool> CallQueue::AddSteps(Call& call, Response& response) {
+  const bool scanned = call.scans != nullptr && call.scans->started();
   if (response.now >= call.deadline) {
+    if (scanned) return DeadlineExceeded("the deadline passed during the scan");
     context_.observer.OnShed();
     return DeadlineExceeded("the deadline passed before its turn came");
   }
-  ASSIGN_OR_RETURN(const Snapshot* snapshot, Find(call, response.held));
+  const Snapshot* snapshot = scanned ? call.rowless.get() : nullptr;
+  if (snapshot == nullptr) {
+    ASSIGN_OR_RETURN(snapshot, Find(call, response.held));
+  }
+  if (call.scans != nullptr) {
+    if (!scanned)
+      call.scans->Start(*snapshot, TermsOf(call, snapshot, response),
+                        context_.scans);
+    if (!call.scans->done()) return false;
+    RETURN_IF_ERROR(NoteShed(call.scans->Outcome()));
+  }
   if (!call.fetch_extent) {
     Fill(call, *snapshot, response.turn);
     return true;
@@ -289,24 +316,35 @@ absl::StatusOr<bool> CallQueue::AddSteps(Call& call, Response& response) {
     response.fetch_cost += turn.taken().cost;
     call.fetch = std::make_unique<Fetch>(std::move(turn));
     if (call.fetch->has_misses()) {
-      const auto held = std::ranges::find(
-          response.held, snapshot, &std::shared_ptr<const Snapshot>::get);
-      call.fetch->ReadMisses(*context_.disk,
-                             {*held, call.deadline, context_.wake});
+      call.fetch->ReadMisses(*context_.disk, TermsOf(call, snapshot, response));
     }
   }
   if (call.fetch->waiting()) return false;
-  const absl::Status fetched = call.fetch->status();
-  if (IsOverload(fetched)) context_.observer.OnShed();
-  RETURN_IF_ERROR(fetched);
+  RETURN_IF_ERROR(NoteShed(call.fetch->status()));
   response.turn.Append(call.fetch->turn(), *snapshot);
   return true;
+}
+
+Errand::Terms CallQueue::TermsOf(const Call& call, const Snapshot* snapshot,
+                                 const Response& response) const {
+  return {*std::ranges::find(response.held, snapshot,
+                             &std::shared_ptr<const Snapshot>::get),
+          call.deadline, context_.wake};
+}
+
+absl::Status CallQueue::NoteShed(absl::Status status) const {
+  if (IsOverload(status)) context_.observer.OnShed();
+  return status;
 }
 
 void CallQueue::Fill(Call& call, const Snapshot& snapshot, Turn& turn) {
   const std::span<const ShardQuery> queries = call.decoded.queries();
   while (call.query < queries.size() && !turn.full()) {
-    if (!call.execution) call.execution.emplace(queries[call.query]);
+    if (!call.execution) {
+      call.execution.emplace(
+          queries[call.query],
+          call.scans ? call.scans->found(call.query) : nullptr);
+    }
     turn.Add(*call.execution, call.query, snapshot);
     if (!call.execution->done()) continue;
     call.execution.reset();
@@ -342,6 +380,13 @@ void CallQueue::Conclude(Response& response, v1::ResponseHeader& header) {
     } else {
       for (v1::MissingKeys& keys : call.missing)
         *chunk.add_missing() = std::move(keys);
+      for (size_t query = 0; call.scans && query < call.query; ++query) {
+        const Found* found = call.scans->found(query);
+        if (found == nullptr || found->key_text.empty()) continue;
+        v1::FoundKeys& keys = *chunk.add_found();
+        keys.set_query(query);
+        keys.set_text(found->key_text);
+      }
     }
     Observe(call, call.status.code(), now);
     sending_.push_back(std::move(call.memory));

@@ -13,6 +13,7 @@
 #include "core/base/clock.h"
 #include "core/base/memory_budget.h"
 #include "core/execute/fetch.h"
+#include "core/execute/scan_pool.h"
 #include "core/table/catalog.h"
 #include "core/usage/id_sampler.h"
 #include "net/codec/call_codec.h"
@@ -36,8 +37,9 @@ struct ShardContext {
   SpareCores* cores = nullptr;
   IdSampler* sampler = nullptr;  // Takes routers' samples.
   BlockReader* disk = nullptr;   // Null if no table is on disk.
-  // Called on any thread when rows have come from it, to have the session asked
-  // for a response.
+  ScanPool* scans = nullptr;     // Without one, scans run in Respond().
+  // Called on any thread when a call can go on after either, to have the
+  // session asked for a response.
   std::function<void()> wake;
 };
 
@@ -47,11 +49,15 @@ struct ShardContext {
 // Rows are read only when the stream can take another response, and only one
 // response's worth. So a large answer needs no large buffer and lets small ones
 // pass, work that expired is never done, and a router that stops reading holds
-// on to neither answers nor a version. A call that waits for the disk steps
-// aside, so that it delays no other.
+// on to neither answers nor a version. A call that waits for the disk or a scan
+// steps aside, so that it delays no other.
 class CallQueue {
   struct Call {
     explicit Call(MemoryAccount& account) : memory(account) {}
+
+    bool waiting() const {
+      return fetch ? fetch->waiting() : scans && !scans->done();
+    }
 
     Reservation memory;
     Admission::Slot slot;
@@ -67,6 +73,9 @@ class CallQueue {
     // one.
     std::optional<Extent> fetch_extent;
     std::unique_ptr<Fetch> fetch;
+    std::shared_ptr<Scans> scans;
+    // If it only scans, what is left needs no tables, so its version may go.
+    std::unique_ptr<const Snapshot> rowless;
     size_t steps = 0;  // How many of the present turn's are this call's.
     std::vector<v1::MissingKeys> missing;
     absl::Status status;
@@ -120,9 +129,12 @@ class CallQueue {
     return call.small ? small_ : large_;
   }
   void Select(std::list<Call>& calls, Response& response);
-  // Returns false if the call must wait for the disk.
+  // Returns false if the call must wait.
   absl::StatusOr<bool> AddSteps(Call& call, Response& response);
   static void Fill(Call& call, const Snapshot& snapshot, Turn& turn);
+  Errand::Terms TermsOf(const Call& call, const Snapshot* snapshot,
+                        const Response& response) const;
+  absl::Status NoteShed(absl::Status status) const;
   void Resume(Clock::time_point now);
   void Conclude(Response& response, v1::ResponseHeader& header);
   void NoteStep(const Turn::Step& step, Call& call) const;
@@ -133,7 +145,7 @@ class CallQueue {
 
   std::list<Call> small_;
   std::list<Call> large_;
-  std::list<Call> waiting_;  // For the disk.
+  std::list<Call> waiting_;  // For the disk or a scan.
   bool large_first_ = false;
   std::vector<v1::Chunk> refusals_;
   Reservation refusals_memory_;

@@ -15,18 +15,30 @@
 namespace rowcall {
 namespace {
 
+bool CutToSizes(std::string& keys, const auto& sizes) {
+  const size_t text = std::accumulate(sizes.begin(), sizes.end(), size_t{0});
+  if (text > keys.size()) return false;
+  keys.resize(text);
+  return true;
+}
+
 // Removes what has no meaning. Returns whether a shard can decode the rest.
 bool Normalize(v1::Call& call) {
   call.DiscardUnknownFields();
   for (v1::ShardQuery& query : *call.mutable_queries()) {
-    const size_t text = std::accumulate(query.key_sizes().begin(),
-                                        query.key_sizes().end(), size_t{0});
-    if (text > query.keys().size() ||
+    if (query.operation() < v1::OPERATION_TOP_DOT) {
+      query.clear_k();
+      query.clear_excluded_ids();
+      query.clear_excluded_key_sizes();
+      query.clear_excluded_lengths();
+    }
+    if (!CutToSizes(*query.mutable_keys(), query.key_sizes()) ||
+        !CutToSizes(*query.mutable_excluded_keys(),
+                    query.excluded_key_sizes()) ||
         query.operation() == v1::OPERATION_UNSPECIFIED ||
         !v1::Operation_IsValid(query.operation())) {
       return false;
     }
-    query.mutable_keys()->resize(text);
     if (query.max_norm() > 0) continue;
     query.clear_max_norm();
     query.clear_norm_type();

@@ -74,6 +74,8 @@ void RequireSame(const Query& query, const Result& a, const Result& b) {
   Require(a.values.dtype() == b.values.dtype() &&
               a.values.shape() == b.values.shape() && a.missing == b.missing,
           "every layout gives the same type, shape and missing ids");
+  Require(a.lengths == b.lengths && a.ids == b.ids && a.keys == b.keys,
+          "every layout finds the same best rows");
   if (std::ranges::equal(a.values.bytes(), b.values.bytes())) return;
   Require(query.combiner != Combiner::kNone && query.combiner != Combiner::kMax,
           "only sums depend on the layout");

@@ -40,6 +40,19 @@ struct SparseBags {
   Dims dense_shape;
 };
 
+// Makes a query find the best rows for each vector in its `score_against`.
+struct TopK {
+  int64_t k = 0;
+  int64_t vectors = 1;  // How many there are.
+  bool among = false;   // Ranks only the query's ids, even if it has none.
+
+  // Rows to pass over. At most one of the two.
+  std::span<const int64_t> excluded_ids;
+  std::span<const std::string_view> excluded_keys;
+  // How many of those belong to each vector. By default all do to all.
+  std::optional<std::span<const int64_t>> excluded_lengths;
+};
+
 // One read of one table; docs/reference/lookups.md defines each field. A query
 // borrows what its spans point to until its lookup has finished.
 struct Query {
@@ -75,6 +88,8 @@ struct Query {
   // Where to write the result: large enough, and aligned for its type. Its
   // content is unspecified after an error. By default memory is allocated.
   std::optional<std::span<std::byte>> out;
+
+  std::optional<TopK> top_k;
 };
 
 // Queries that all read one version of one model.
@@ -98,6 +113,13 @@ struct Result {
   // those whose shard failed.
   std::vector<int64_t> missing;
   std::vector<int64_t> unavailable;
+
+  // Only for top-k, whose `values` are a flat list of scores: each vector's
+  // best first. `lengths` says how many each vector has. Each score has an id
+  // or, if the table's keys are strings, a key.
+  std::vector<int64_t> lengths;
+  std::vector<int64_t> ids;
+  std::vector<std::string> keys;
 };
 
 struct Reply {

@@ -9,41 +9,13 @@
 
 namespace rowcall {
 
-BlockReads::BlockReads(std::vector<Miss> misses, Terms terms)
-    : deadline_(terms.deadline),
-      misses_(std::move(misses)),
-      terms_(std::move(terms)) {
+BlockReads::BlockReads(std::vector<Miss> misses) : misses_(std::move(misses)) {
   ROWCALL_ASSERT(!misses_.empty());
-}
-
-absl::Status BlockReads::status() const {
-  const MutexLock lock(mutex_);
-  return status_;
-}
-
-void BlockReads::Cancel() {
-  const MutexLock lock(mutex_);
-  terms_.wake = nullptr;
-  End(absl::CancelledError());
-}
-
-// The first status stands.
-void BlockReads::End(absl::Status status) {
-  if (unfinished_ == 0) {
-    terms_.version = nullptr;
-    misses_ = std::vector<Miss>();
-  }
-  if (done_) return;
-  status_ = std::move(status);
-  done_ = true;
-  if (terms_.wake) terms_.wake();
 }
 
 std::optional<BlockReads::Read> BlockReads::Take(Clock::time_point now) {
   const MutexLock lock(mutex_);
-  if (done_ || taken_ == misses_.size()) return std::nullopt;
-  if (now >= deadline_) {
-    End(DeadlineExceeded("the deadline passed before the disk was read"));
+  if (taken_ == misses_.size() || !StartStep(now, "before the disk was read")) {
     return std::nullopt;
   }
   const size_t first = taken_;
@@ -54,7 +26,6 @@ std::optional<BlockReads::Read> BlockReads::Take(Clock::time_point now) {
          misses_[taken_].slot < end) {
     ++taken_;
   }
-  ++unfinished_;
   return Read{std::span(misses_).subspan(first, taken_ - first), block,
               table->ChecksumOf(block)};
 }
@@ -65,7 +36,7 @@ absl::Status BlockReads::Finish(Read& read, const Sector* content,
   const BlockLayout& layout = table.layout();
   absl::Status verdict =
       table.Check(read.block, read.checksum, content, result);
-  if (absl::IsAborted(verdict) && !done_) {
+  if (absl::IsAborted(verdict) && !done()) {
     read.checksum = table.ChecksumOf(read.block);
     return verdict;
   }
@@ -80,11 +51,10 @@ absl::Status BlockReads::Finish(Read& read, const Sector* content,
   }
 
   const MutexLock lock(mutex_);
-  for (size_t i = 0; i < rows.size() && !done_; ++i) {
+  for (size_t i = 0; i < rows.size() && !done(); ++i) {
     std::memcpy(read.misses[i].out, rows[i].row, layout.row_bytes);
   }
-  const bool all_read = --unfinished_ == 0 && taken_ == misses_.size();
-  if (done_ || all_read || !verdict.ok()) End(verdict);
+  EndStep(verdict, taken_ == misses_.size());
   return absl::IsAborted(verdict) ? absl::OkStatus() : verdict;
 }
 

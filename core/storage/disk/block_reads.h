@@ -1,10 +1,8 @@
 #ifndef ROWCALL_CORE_STORAGE_DISK_BLOCK_READS_H_
 #define ROWCALL_CORE_STORAGE_DISK_BLOCK_READS_H_
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,16 +10,15 @@
 
 #include "absl/status/status.h"
 #include "core/base/clock.h"
+#include "core/base/errand.h"
 #include "core/base/memory_budget.h"
-#include "core/base/mutex.h"
 #include "core/storage/disk/disk_rows.h"
 
 namespace rowcall {
 
-// The reads that one Fetch waits for. The Fetch and a BlockReader share it, so
-// that a lookup can end at any moment while the device still has its reads.
-// Thread-safe.
-class BlockReads {
+// The reads that one Fetch waits for. Once it is done, nothing more is written
+// to a miss's `out`.
+class BlockReads final : public Errand {
  public:
   struct Miss {
     const DiskRows* table;
@@ -38,25 +35,9 @@ class BlockReads {
     uint32_t checksum = 0;
   };
 
-  struct Terms {
-    // Keeps the tables, and keeps deltas from changing these rows. It is let go
-    // with the last read.
-    std::shared_ptr<const void> version;
-    Clock::time_point deadline;
-    // Called once, on any thread, when done() turns true. It must be quick.
-    std::function<void()> wake;
-  };
-
   // `misses` are distinct, and in order of table and slot.
-  BlockReads(std::vector<Miss> misses, Terms terms);
+  explicit BlockReads(std::vector<Miss> misses);
 
-  bool done() const { return done_; }
-  absl::Status status() const;
-  // Afterwards nothing is written to a miss's `out`, and `wake` is not called.
-  void Cancel();
-
-  // The rest is for the reader.
-  Clock::time_point deadline() const { return deadline_; }
   // There is none if all have been taken, or are no longer wanted.
   std::optional<Read> Take(Clock::time_point now);
   // Delivers and caches the rows of what was read; `result` is as for
@@ -65,17 +46,12 @@ class BlockReads {
   absl::Status Finish(Read& read, const Sector* content, int64_t result);
 
  private:
-  void End(absl::Status status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Tidy() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) override {
+    misses_ = std::vector<Miss>();
+  }
 
-  const Clock::time_point deadline_;
-  std::atomic<bool> done_ = false;
-
-  mutable Mutex mutex_;
   std::vector<Miss> misses_ ABSL_GUARDED_BY(mutex_);
   size_t taken_ ABSL_GUARDED_BY(mutex_) = 0;  // Of the misses.
-  int unfinished_ ABSL_GUARDED_BY(mutex_) = 0;
-  Terms terms_ ABSL_GUARDED_BY(mutex_);
-  absl::Status status_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Carries out BlockReads, on threads of its own. Only a server has one.

@@ -29,7 +29,11 @@ constexpr char kEveryField[] = R"(
     first_column: 3 column_count: 200 max_norm: 1.25 norm_type: 4
   }
   queries { operation: OPERATION_GATHER keys: "abc" key_sizes: [ 2, 0, 1 ] }
-  queries { operation: OPERATION_COSINE ids: 11 })";
+  queries { operation: OPERATION_COSINE ids: 11 }
+  queries {
+    operation: OPERATION_TOP_DOT k: 12 excluded_ids: [ 13, -14 ]
+    excluded_keys: "def" excluded_key_sizes: [ 1, 2 ] excluded_lengths: 15
+  })";
 
 v1::Call Parse(const std::string& text) {
   v1::Call call;
@@ -52,14 +56,14 @@ class CallCodec : public testing::Test {
 
 TEST_F(CallCodec, TheSampleHasEveryFieldOfTheProtocol) {
   EXPECT_EQ(v1::Call::descriptor()->field_count(), 6);
-  EXPECT_EQ(v1::ShardQuery::descriptor()->field_count(), 11);
+  EXPECT_EQ(v1::ShardQuery::descriptor()->field_count(), 16);
 }
 
 TEST_F(CallCodec, ReadsWhatProtobufWrites) {
   ASSERT_THAT(Decode(Parse(kEveryField).SerializeAsString()), IsOk());
   EXPECT_THAT(call_.heading(),
               testing::FieldsAre(300, 70000, "ranker", 5, "abc"));
-  ASSERT_EQ(call_.queries().size(), 3);
+  ASSERT_EQ(call_.queries().size(), 4);
   const ShardQuery& sum = call_.queries()[0];
   EXPECT_EQ(sum.table, 2);
   EXPECT_EQ(sum.operation, Operation::kSum);
@@ -77,6 +81,11 @@ TEST_F(CallCodec, ReadsWhatProtobufWrites) {
               ElementsAre("ab", "", "c"));
   EXPECT_EQ(call_.queries()[2].operation, Operation::kCosine);
   EXPECT_EQ(call_.queries()[2].ids.integers[0], 11);
+  const Ranking& ranking = *call_.queries()[3].ranking;
+  EXPECT_EQ(ranking.k, 12);
+  EXPECT_EQ(ranking.excluded.integers[1], -14);
+  EXPECT_EQ(ranking.excluded.strings[1], "ef");
+  EXPECT_EQ(ranking.excluded_lengths[0], 15);
 }
 
 TEST_F(CallCodec, WritesWhatProtobufWrites) {

@@ -8,9 +8,11 @@
 #include <random>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "core/table/shard_builder.h"
+#include "fmt/format.h"
 #include "gtest/gtest.h"
 #include "tests/unit/status_matchers.h"
 
@@ -128,6 +130,23 @@ class DeltaTest : public ::testing::TestWithParam<KeyType> {
     return addresses;
   }
 
+  // The same, as a scan finds them.
+  template <typename Key>
+  static std::vector<RowAddress> ListAll(const TableShard& shard) {
+    constexpr uint64_t kStep = 333;
+    std::vector<RowAddress> addresses(kIds + 1);
+    for (uint64_t first = 0; first < shard.places(); first += kStep) {
+      std::vector<Key> keys(std::min(kStep, shard.places() - first));
+      std::vector<RowAddress> rows(keys.size());
+      for (size_t i = shard.List(first, keys, rows.data()); i-- > 0;) {
+        const std::string key = fmt::to_string(keys[i]);
+        const int64_t id = std::stoi(key.substr(key.find_first_not_of('k')));
+        EXPECT_EQ(std::exchange(addresses.at(id), rows[i]), nullptr) << key;
+      }
+    }
+    return addresses;
+  }
+
   void Check(const Version& version,
              const std::vector<RowAddress>& addresses) const {
     Rows found;
@@ -143,6 +162,8 @@ class DeltaTest : public ::testing::TestWithParam<KeyType> {
 
   void Check(const Version& version) const {
     Check(version, ResolveAll(*version.shard));
+    Check(version, strings() ? ListAll<std::string_view>(*version.shard)
+                             : ListAll<int64_t>(*version.shard));
   }
 
   Placement placement_ = {.layout = {.mirror_below = 0}};
