@@ -52,14 +52,25 @@ rowcall_list ListOf(const Container& items) {
 const rowcall_reply* HandOver(Reply reply) {
   auto owned = std::make_unique<OwnedReply>();
   owned->reply = std::move(reply);
-  for (const Result& result : owned->reply.results) {
+  for (Result& result : owned->reply.results) {
+    rowcall_list key_text{};
+    if (!result.keys.empty()) {
+      std::string& text = owned->key_texts.emplace_front();
+      for (const std::string& key : std::exchange(result.keys, {})) {
+        result.ids.push_back(std::ssize(text += key));
+      }
+      key_text = ListOf(text);
+    }
     const Tensor& values = result.values;
     owned->results.push_back({.values = const_cast<std::byte*>(values.data()),
                               .size = values.bytes().size(),
                               .dtype = codec::Encode(values.dtype()),
                               .shape = ListOf(values.shape()),
                               .missing = ListOf(result.missing),
-                              .unavailable = ListOf(result.unavailable)});
+                              .unavailable = ListOf(result.unavailable),
+                              .lengths = ListOf(result.lengths),
+                              .ids = ListOf(result.ids),
+                              .key_text = key_text});
   }
   for (const rowcall_result& result : owned->results)
     owned->result_list.push_back(&result);

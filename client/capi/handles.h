@@ -2,6 +2,7 @@
 #define ROWCALL_CLIENT_CAPI_HANDLES_H_
 
 #include <cstdint>
+#include <forward_list>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -26,6 +27,7 @@ struct OpenClient {
 struct OwnedReply {
   rowcall_reply view{};
   Reply reply;
+  std::forward_list<std::string> key_texts;
   std::string description;
   absl::InlinedVector<rowcall_result, 1> results;
   absl::InlinedVector<const rowcall_result*, 1> result_list;

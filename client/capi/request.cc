@@ -113,6 +113,43 @@ absl::Status SplitKeys(std::span<const char> text,
   return absl::OkStatus();
 }
 
+// Sets `ids`, or `keys` if there is `text`.
+absl::Status ViewIds(std::optional<std::span<const int64_t>> numbers,
+                     std::optional<std::span<const char>> text,
+                     DecodedRequest& decoded, std::span<const int64_t>& ids,
+                     std::span<const std::string_view>& keys) {
+  ids = numbers.value_or(ids);
+  if (!text) return absl::OkStatus();
+  RETURN_IF_ERROR(
+      SplitKeys(*text, std::exchange(ids, {}), decoded.keys.emplace_back()));
+  keys = decoded.keys.back();
+  return absl::OkStatus();
+}
+
+absl::Status DecodeTopK(const rowcall_query& given, DecodedRequest& decoded,
+                        Lists& lists) {
+  const auto* k = lists.Exactly<int64_t>(1, given.top_k, "top_k");
+  const auto* vectors = lists.Exactly<int64_t>(1, given.vectors, "vectors");
+  const auto ids = lists.View<int64_t>(given.excluded_ids, "excluded_ids");
+  const auto text =
+      lists.View<char>(given.excluded_key_text, "excluded_key_text");
+  const auto lengths =
+      lists.View<int64_t>(given.excluded_lengths, "excluded_lengths");
+  RETURN_IF_ERROR(lists.status());
+  if (k == nullptr) {
+    return vectors != nullptr || ids || text || lengths ||
+                   given.metric > ROWCALL_COSINE
+               ? InvalidArgument("it has a field or metric that needs top_k")
+               : absl::OkStatus();
+  }
+  TopK& top = decoded.request.queries.back().top_k.emplace(
+      TopK{.k = *k,
+           .vectors = vectors != nullptr ? *vectors : 1,
+           .among = given.ids.data != nullptr,
+           .excluded_lengths = lengths});
+  return ViewIds(ids, text, decoded, top.excluded_ids, top.excluded_keys);
+}
+
 absl::Status DecodeQuery(const rowcall_query& given, DecodedRequest& decoded) {
   Query& query = decoded.request.queries.emplace_back();
   query.table = given.table;
@@ -120,12 +157,9 @@ absl::Status DecodeQuery(const rowcall_query& given, DecodedRequest& decoded) {
       {given.combiner, given.on_missing, given.metric, given.dtype}, query));
 
   Lists lists;
-  query.ids = lists.View<int64_t>(given.ids, "ids").value_or(query.ids);
-  if (const auto text = lists.View<char>(given.key_text, "key_text")) {
-    RETURN_IF_ERROR(SplitKeys(*text, std::exchange(query.ids, {}),
-                              decoded.keys.emplace_back()));
-    query.keys = decoded.keys.back();
-  }
+  const auto ids = lists.View<int64_t>(given.ids, "ids");
+  RETURN_IF_ERROR(ViewIds(ids, lists.View<char>(given.key_text, "key_text"),
+                          decoded, query.ids, query.keys));
   query.shape = lists.Shape(given.shape, "shape");
   query.lengths = lists.View<int64_t>(given.lengths, "lengths");
   query.offsets = lists.View<int64_t>(given.offsets, "offsets");
@@ -153,7 +187,7 @@ absl::Status DecodeQuery(const rowcall_query& given, DecodedRequest& decoded) {
   if (lists.View<std::byte>({given.out, given.out_size}, "out")) {
     query.out = std::span(static_cast<std::byte*>(given.out), given.out_size);
   }
-  return lists.status();
+  return DecodeTopK(given, decoded, lists);
 }
 
 }  // namespace

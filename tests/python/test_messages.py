@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import rowcall
 from harness import message
+from rowcall._client import _prepare as prepare
 from rowcall._description import decode_description
 from rowcall._messages import Header, decode_reply, encode_request
-from rowcall._query import QueryFields, prepare
+from rowcall._query import QueryFields
 
 # Each query, and the message that a stock client would build for it.
 CASES = [
@@ -54,6 +55,25 @@ CASES = [
         rowcall.Query("t", [4], score_against=[1, 2], metric="cosine"),
         {"ids": [4], "score_against": [1, 2], "metric": "METRIC_COSINE"},
     ),
+    (
+        rowcall.TopK("t", [[1], [2]], 3, among=["a"], exclude=[[], ["b"]], metric="cosine"),
+        {
+            "byte_keys": [b"a"],
+            "score_against": [1, 2],
+            "metric": "METRIC_TOP_COSINE",
+            "top_k": {
+                "k": 3,
+                "vectors": 2,
+                "among": True,
+                "excluded_byte_keys": [b"b"],
+                "excluded_lengths": [0, 1],
+            },
+        },
+    ),
+    (
+        rowcall.TopK("t", np.zeros((0, 2)), exclude=[7]),
+        {"metric": "METRIC_TOP_DOT", "top_k": {"k": 10, "vectors": 0, "excluded_ids": [7]}},
+    ),
 ]
 
 
@@ -90,7 +110,7 @@ def test_a_reply_is_read_and_later_fields_are_ignored():
     )
     unknown = b"\x78\x05" + b"\x79" + bytes(8) + b"\x7a\x01x" + b"\x7d" + bytes(4)
     queries = [prepare(rowcall.Query("t", [0, 1]))]
-    version, [(values, missing, unavailable)], failed = decode_reply(
+    version, [(values, missing, unavailable, _)], failed = decode_reply(
         unknown + reply.SerializeToString(), queries
     )
     np.testing.assert_array_equal(values, rows, strict=True)

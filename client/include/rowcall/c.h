@@ -93,6 +93,14 @@ typedef struct {
   // owns the result.
   void* out;
   size_t out_size;
+
+  // With `top_k`, it finds the best rows for each vector in `score_against`: of
+  // all, or of `ids` if that is given.
+  rowcall_list top_k;         // One int64_t.
+  rowcall_list vectors;       // One int64_t: how many there are. By default 1.
+  rowcall_list excluded_ids;  // As `ids`.
+  rowcall_list excluded_key_text;  // As `key_text`.
+  rowcall_list excluded_lengths;   // int64_t: how many belong to each vector.
 } rowcall_query;
 
 // Queries that all read one version. Start it as ROWCALL_REQUEST_INIT.
@@ -117,6 +125,11 @@ typedef struct {
   rowcall_list shape;        // int64_t
   rowcall_list missing;      // int64_t
   rowcall_list unavailable;  // int64_t
+
+  // For top-k, whose values are a flat list of scores.
+  rowcall_list lengths;   // int64_t: how many each vector has.
+  rowcall_list ids;       // As a query's, with one for each score.
+  rowcall_list key_text;  // Given if there are any, and they are string keys.
 } rowcall_result;
 
 // It and all that it points to last until rowcall_release().

@@ -73,6 +73,25 @@ class CApiTest : public RepositoryTest {
   const rowcall_reply* reply_ = nullptr;
 };
 
+TEST_F(CApiTest, TopKRanksTheWholeTableUnlessItHasIds) {
+  const std::array<float, 2> vector = {1, 0};
+  const int64_t k = 2;
+  query_.score_against = {vector.data(), vector.size()};
+  query_.excluded_ids = {ids_.data(), 1};
+  EXPECT_THAT(Lookup(), Fails(Code::kInvalidArgument, "needs top_k"));
+  query_.top_k = {&k, 1};
+  ASSERT_THAT(Lookup(), IsOk());
+  EXPECT_THAT(Values(), ElementsAre(11));
+  query_.ids = {};
+  ASSERT_THAT(Lookup(), IsOk());
+  const rowcall_result& result = *reply_->results[0];
+  EXPECT_THAT(Values(), ElementsAre(12, 11));
+  EXPECT_THAT(Copy<int64_t>(result.ids.data, result.ids.count),
+              ElementsAre(2, 1));
+  EXPECT_THAT(Copy<int64_t>(result.lengths.data, result.lengths.count),
+              ElementsAre(2));
+}
+
 TEST_F(CApiTest, AReplyOutlivesItsClient) {
   ids_[1] = 9;
   query_.on_missing = ROWCALL_MISSING_ZEROS;

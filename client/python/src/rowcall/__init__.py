@@ -28,11 +28,13 @@ from ._query import Query, Sparse
 from ._reply import Reply
 from ._snapshot import Snapshot
 from ._tables import Keyed
+from ._top_k import Best, TopK
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AsyncClient",
+    "Best",
     "Client",
     "Credentials",
     "DataLossError",
@@ -56,6 +58,7 @@ __all__ = [
     "Sparse",
     "TableHolding",
     "TableInfo",
+    "TopK",
     "UnauthenticatedError",
     "UnavailableError",
     "publish",

@@ -13,17 +13,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from . import _relay, _snapshot
+from . import _query, _relay, _snapshot, _top_k
 from ._channels import Call, Channels, process
 from ._credentials import Credentials, check_credentials
 from ._description import Description
 from ._dtypes import Array
 from ._errors import Error, InvalidArgumentError
 from ._messages import Header
-from ._query import Ids, Query, QueryFields, prepare
+from ._query import Ids, Prepared, Query, QueryFields, Values
 from ._reply import Label, Reply
 from ._session import Deadline, GrpcSession, Session, Steps, T
 from ._snapshot import Snapshot
+from ._top_k import Best, TopK, TopKFields
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -111,7 +112,7 @@ class _BaseClient:
 
     def _lookup(
         self,
-        queries: Mapping[Label, Query],
+        queries: Mapping[Label, Query | TopK],
         version: int | None,
         min_version: int | None,
         allow_partial: bool,
@@ -127,7 +128,7 @@ class _BaseClient:
             _check_version(min_version, "min_version"),
             bool(allow_partial),
         )
-        prepared = [prepare(query) for query in queries.values()]
+        prepared = [_prepare(query) for query in queries.values()]
         snapshot = _snapshot.current(self)
         answer = yield from self._session.lookup(
             header, prepared, snapshot, self._deadline(timeout)
@@ -154,7 +155,7 @@ class Client(_BaseClient):
 
     def lookup_many(
         self,
-        queries: Mapping[Label, Query],
+        queries: Mapping[Label, Query | TopK],
         *,
         version: int | None = None,
         min_version: int | None = None,
@@ -164,13 +165,30 @@ class Client(_BaseClient):
         """Runs queries against one version, in one request if the server's limits allow.
 
         Args:
-            queries: By any label. A table may repeat.
+            queries: By any label. A table may repeat. The results of TopK are in Reply.best.
             version: Read exactly this one, even in a snapshot.
             min_version: Raise UnavailableError while an older one is being served.
             allow_partial: Answer even if shards fail; see Reply.unavailable.
             timeout: Seconds, in place of the client's.
         """
         return self._run(self._lookup(queries, version, min_version, allow_partial, timeout))
+
+    def top_k(
+        self,
+        table: str,
+        vectors: Values,
+        k: int = 10,
+        *,
+        version: int | None = None,
+        min_version: int | None = None,
+        allow_partial: bool = False,
+        timeout: float | None = None,
+        **fields: Unpack[TopKFields],
+    ) -> Best:
+        """Runs TopK(table, vectors, k, **fields): the best rows for each vector."""
+        queries = {0: TopK(table, vectors, k, **fields)}
+        steps = self._lookup(queries, version, min_version, allow_partial, timeout)
+        return self._run(steps).best[0]
 
     def describe(self, *, timeout: float | None = None) -> Description:
         """The models being served, and what each server holds."""
@@ -230,7 +248,7 @@ class AsyncClient(_BaseClient):
 
     async def lookup_many(
         self,
-        queries: Mapping[Label, Query],
+        queries: Mapping[Label, Query | TopK],
         *,
         version: int | None = None,
         min_version: int | None = None,
@@ -239,6 +257,23 @@ class AsyncClient(_BaseClient):
     ) -> Reply[Label]:
         """See Client.lookup_many()."""
         return await self._run(self._lookup(queries, version, min_version, allow_partial, timeout))
+
+    async def top_k(
+        self,
+        table: str,
+        vectors: Values,
+        k: int = 10,
+        *,
+        version: int | None = None,
+        min_version: int | None = None,
+        allow_partial: bool = False,
+        timeout: float | None = None,
+        **fields: Unpack[TopKFields],
+    ) -> Best:
+        """See Client.top_k()."""
+        queries = {0: TopK(table, vectors, k, **fields)}
+        steps = self._lookup(queries, version, min_version, allow_partial, timeout)
+        return (await self._run(steps)).best[0]
 
     async def describe(self, *, timeout: float | None = None) -> Description:
         """See Client.describe()."""
@@ -277,6 +312,20 @@ class AsyncClient(_BaseClient):
         if process.inherited_grpc:
             return await asyncio.to_thread(_relay.call, self._credentials, call)
         return await self._channels.call_async(call)
+
+
+def _prepare(query: Query | TopK) -> Prepared:
+    """Checks what the wire cannot carry. What the fields mean together is the server's to check."""
+    if not isinstance(query, Query | TopK):
+        raise TypeError(f"expected a rowcall.Query(table, ids), not {type(query).__name__}")
+    if not isinstance(query.table, str):
+        raise TypeError(f"a table's name is a str, not {type(query.table).__name__}")
+    try:
+        return _query.prepare(query) if isinstance(query, Query) else _top_k.prepare(query)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f'table "{query.table}": {error}') from None
+    except TypeError as error:
+        raise TypeError(f'table "{query.table}": {error}') from None
 
 
 def check_addresses(target: str | Sequence[str]) -> list[str]:

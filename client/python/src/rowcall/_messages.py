@@ -9,7 +9,7 @@ from . import _dtypes
 from ._dtypes import Array
 from ._errors import Error
 from ._protobuf import Reader, Writer
-from ._query import Prepared
+from ._query import Prepared, Ranking
 
 
 class Header(NamedTuple):
@@ -25,6 +25,7 @@ class Result(NamedTuple):
     values: Array  # May be a read-only, unaligned view of the message.
     missing: Array
     unavailable: Array
+    found: tuple[Array, Array | list[bytes]] | None = None  # For top-k: the lengths and the ids.
 
 
 class Answer(NamedTuple):
@@ -52,7 +53,7 @@ def decode_reply(message: bytes, queries: Iterable[Prepared]) -> Answer:
 
 
 def _scores_nothing(query: Prepared) -> bool:
-    return query.score_against is not None and not query.score_against.size
+    return query.score_against is not None and not query.score_against.size and not query.ranking
 
 
 def _query(query: Prepared) -> Writer:
@@ -63,10 +64,7 @@ def _query(query: Prepared) -> Writer:
 
     message = Writer()
     message.blob(1, query.table.encode())
-    if ids.dtype.kind == "O":
-        message.blobs(4, ids.ravel().tolist())
-    else:
-        message.array(2, ids)
+    _put_ids(message, ids, 2, 4)
     if ids.ndim != 1:
         shape = Writer()
         shape.integers(1, ids.shape)
@@ -93,8 +91,28 @@ def _query(query: Prepared) -> Writer:
         if one is not None:
             message.message(field, _id(one))
     message.array(18, vectors)
-    message.integer(19, query.metric)
+    # A server that predates top-k refuses its metrics, where it would skip its field.
+    message.integer(19, max(query.metric, 1) + 2 if query.ranking else query.metric)
     message.integer(20, query.dtype.number if query.dtype else 0)
+    if query.ranking:
+        message.message(21, _top_k(query.ranking))
+    return message
+
+
+def _put_ids(message: Writer, ids: Array, integers: int, byte_keys: int) -> None:
+    if ids.dtype.kind == "O":
+        message.blobs(byte_keys, ids.ravel().tolist())
+    else:
+        message.array(integers, ids)
+
+
+def _top_k(ranking: Ranking) -> Writer:
+    message = Writer()
+    message.integer(1, ranking.k)
+    message.integer(2, ranking.vectors, even_zero=True)
+    message.integer(3, ranking.among)
+    _put_ids(message, ranking.excluded, 4, 6)
+    message.array(7, ranking.excluded_lengths)
     return message
 
 
@@ -113,4 +131,8 @@ def _result(result: Reader, query: Prepared) -> Result:
         raise Error(f'table "{query.table}" has a dtype that is new; upgrade the rowcall package')
     shape = query.ids.shape if _scores_nothing(query) else result.integers(2)
     values = np.frombuffer(result.blob(3), dtype.numpy).reshape(shape)
-    return Result(values, result.sfixed64s(6), result.sfixed64s(7))
+    found = None
+    if query.ranking:
+        keys = [bytes(key) for key in result.blobs(10) + result.blobs(11)]
+        found = result.sfixed64s(8), keys or result.sfixed64s(9)
+    return Result(values, result.sfixed64s(6), result.sfixed64s(7), found)

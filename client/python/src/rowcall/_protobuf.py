@@ -37,9 +37,9 @@ class Writer:
     def __init__(self) -> None:
         self._pieces: list[bytes | memoryview] = []
 
-    def integer(self, field: int, value: int) -> None:
-        """Leaves out zero, which is every such field's default."""
-        if value:
+    def integer(self, field: int, value: int, *, even_zero: bool = False) -> None:
+        """Leaves out zero, which is the default of all but optional fields."""
+        if value or even_zero:
             self._pieces.append(varint(field << 3 | _VARINT) + varint(value))
 
     def sfixed64(self, field: int, value: int) -> None:

@@ -84,6 +84,16 @@ class QueryFields(TypedDict, total=False):
     out: _HasArray | None
 
 
+class Ranking(NamedTuple):
+    """What a prepared top-k query has beside its vectors and the ids to rank among."""
+
+    k: int
+    vectors: int
+    among: bool
+    excluded: Array
+    excluded_lengths: Array | None
+
+
 @dataclass(slots=True, eq=False)
 class Prepared:
     """A query in the types of the wire. Enums are their numbers."""
@@ -107,6 +117,7 @@ class Prepared:
     metric: int = 0
     dtype: DType | None = None
     out: Array | None = None
+    ranking: Ranking | None = None
     plain: bool = False  # It has only a table and ids.
 
 
@@ -115,29 +126,15 @@ _NO_OPTIONS = (None,) * len(QueryFields.__annotations__)
 
 
 def prepare(query: Query) -> Prepared:
-    """Checks what the wire cannot carry. What the fields mean together is the server's to check."""
-    if not isinstance(query, Query):
-        raise TypeError(f"expected a rowcall.Query(table, ids), not {type(query).__name__}")
-    if not isinstance(query.table, str):
-        raise TypeError(f"a table's name is a str, not {type(query.table).__name__}")
-    try:
-        return _prepare(query)
-    except InvalidArgumentError as error:
-        raise InvalidArgumentError(f'table "{query.table}": {error}') from None
-    except TypeError as error:
-        raise TypeError(f'table "{query.table}": {error}') from None
-
-
-def _prepare(query: Query) -> Prepared:
     sparse = _as_sparse(query.ids)
     if sparse is None and all(map(operator.is_, _options(query), _NO_OPTIONS)):
         return Prepared(query.table, _arrays.to_ids(query.ids, "ids"), plain=True)
     prepared = Prepared(
         query.table,
         _arrays.to_ids(sparse.values if sparse else query.ids, "ids"),
-        combiner=_choice(query.combiner, "combiner", ("sum", "mean", "sqrtn", "max")),
-        on_missing=_choice(query.on_missing, "on_missing", ("error", "zeros", "default", "skip")),
-        metric=_choice(query.metric, "metric", ("dot", "cosine")),
+        combiner=choice(query.combiner, "combiner", ("sum", "mean", "sqrtn", "max")),
+        on_missing=choice(query.on_missing, "on_missing", ("error", "zeros", "default", "skip")),
+        metric=choice(query.metric, "metric", ("dot", "cosine")),
         columns=_columns(query.columns),
         max_norm=_number(query.max_norm, "max_norm"),
         norm_type=_number(query.norm_type, "norm_type"),
@@ -166,7 +163,7 @@ def _as_sparse(value: Any) -> Sparse | None:
     return None
 
 
-def _choice(value: str | None, what: str, choices: tuple[str, ...]) -> int:
+def choice(value: str | None, what: str, choices: tuple[str, ...]) -> int:
     if value is None:
         return 0
     if value not in choices:

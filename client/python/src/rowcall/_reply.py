@@ -10,6 +10,7 @@ from ._dtypes import Array
 from ._errors import InvalidArgumentError
 from ._messages import Answer
 from ._query import Prepared, Query
+from ._top_k import Best, TopK, best_of
 
 Label = TypeVar("Label", bound=Hashable)
 
@@ -19,28 +20,35 @@ class Reply(Mapping[Label, Array]):
 
     Attributes:
         version: The version that was read.
+        best: By label, what each TopK found. The mapping itself has the other queries.
         missing: By label, the ascending flat positions of the ids that the table lacks.
         unavailable: The same for ids whose shard failed. Empty without allow_partial.
         failed_shards: Those shards.
     """
 
     def __init__(
-        self, queries: Mapping[Label, Query], prepared: Sequence[Prepared], answer: Answer
+        self, queries: Mapping[Label, Query | TopK], prepared: Sequence[Prepared], answer: Answer
     ) -> None:
         self.version = answer.version
         self.failed_shards = answer.failed_shards
         self.missing: dict[Label, Array] = {}
         self.unavailable: dict[Label, Array] = {}
+        self.best: dict[Label, Best] = {}
         self._arrays: dict[Label, Array] = {}
         for (label, query), sent, result in zip(
             queries.items(), prepared, answer.results, strict=True
         ):
-            array = _deliver(result.values, sent)
-            self._arrays[label] = array if query.out is None else cast(Array, query.out)
+            if isinstance(query, TopK):
+                self.best[label] = best_of(sent, result, answer)
+            else:
+                array = _deliver(result.values, sent)
+                self._arrays[label] = array if query.out is None else cast(Array, query.out)
             self.missing[label] = result.missing
             self.unavailable[label] = result.unavailable
 
     def __getitem__(self, label: Label) -> Array:
+        if label in self.best:
+            raise KeyError(f"{label!r} is a TopK; its result is reply.best[{label!r}]")
         return _dtypes.for_caller(self._arrays[label])
 
     def __iter__(self) -> Iterator[Label]:

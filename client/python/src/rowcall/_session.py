@@ -178,7 +178,14 @@ class GrpcSession(Session):
     def _request(
         self, header: Header, queries: Sequence[Prepared], deadline: Deadline
     ) -> Steps[Answer]:
-        reply = yield from self._call("Lookup", encode_request(header, queries), deadline)
+        try:
+            reply = yield from self._call("Lookup", encode_request(header, queries), deadline)
+        except InvalidArgumentError as error:
+            if not re.search("metric [34] is unknown to this server$", str(error)):
+                raise
+            raise InvalidArgumentError(
+                f"{error}; the server is older than top-k, so upgrade it"
+            ) from None
         return decode_reply(reply, queries)
 
     def _call(self, method: str, message: bytes, deadline: Deadline) -> Steps[bytes]:

@@ -66,7 +66,7 @@ def plan(queries: Sequence[Prepared], cluster: Description, model: str) -> list[
     for number, query in enumerate(queries):
         table = cluster.table(query.table, model)
         cost = _cost(query, table)
-        if not cost.within(limit) and _can_cut(query):
+        if not cost.within(limit) and not query.ranking and _can_cut(query):
             requests += ([run] for run in _cut(number, query, table, limit))
             used = None
         elif used and used.plus(cost).within(limit) and len(requests[-1]) < MAX_QUERIES:
@@ -110,17 +110,20 @@ def _limit(cluster: Description) -> Cost:
 
 
 def _cost(query: Prepared, table: TableInfo) -> Cost:
+    if ranking := query.ranking:
+        reply_bytes = ranking.vectors * (8 + 16 * min(ranking.k, table.rows))
+        ids = query.ids.size + ranking.excluded.size
+        return Cost(ids, ranking.vectors, reply_bytes, _request_bytes(query))
     items = math.prod(_outer_shape(query))
     bags = items if query.combiner else 0
     return Cost(query.ids.size, bags, items * _item_bytes(query, table), _request_bytes(query))
 
 
 def _request_bytes(query: Prepared) -> int:
-    arrays = query.ids, query.lengths, query.offsets, query.indices, query.weights
-    size = 256 + sum(array.nbytes for array in (*arrays, query.score_against) if array is not None)
-    if query.ids.dtype.kind == "O":
-        size += sum(map(len, query.ids.flat))
-    return size
+    lists = [query.ids, *([query.ranking.excluded] if query.ranking else [])]
+    arrays = *lists, query.lengths, query.offsets, query.indices, query.weights, query.score_against
+    size = 256 + sum(array.nbytes for array in arrays if array is not None)
+    return size + sum(sum(map(len, ids.flat)) for ids in lists if ids.dtype.kind == "O")
 
 
 def _item_bytes(query: Prepared, table: TableInfo) -> int:

@@ -1,6 +1,7 @@
 """One call of the C API, from prepared queries to arrays."""
 
 import ctypes
+import itertools
 import weakref
 from collections.abc import Mapping, Sequence
 from ctypes import addressof, byref, c_char_p, c_void_p
@@ -116,14 +117,17 @@ def _fill(target: CQuery, query: Prepared, borrowed: list[Any]) -> None:
     def put_text(field: str, text: bytes) -> None:
         put(field, np.frombuffer(text, np.uint8), np.uint8)
 
+    def put_ids(ids: Array, prefix: str = "") -> None:
+        if ids.dtype.kind == "O":
+            keys = ids.ravel().tolist()
+            put_text(f"{prefix}key_text", b"".join(keys))
+            ids = np.fromiter(map(len, keys), INT64, len(keys)).cumsum()
+        put(f"{prefix}ids", ids)
+
     target.table = _text(query.table, "a table's name")
-    ids = query.ids
-    if ids.dtype.kind == "O":
-        keys = ids.ravel().tolist()
-        put_text("key_text", b"".join(keys))
-        put("ids", np.fromiter(map(len, keys), INT64, len(keys)).cumsum())
-    else:
-        put("ids", ids)
+    ids, ranking = query.ids, query.ranking
+    if ranking is None or ranking.among:
+        put_ids(ids)
     if ids.ndim != 1:
         put("shape", ids.shape)
     if query.plain:
@@ -141,6 +145,12 @@ def _fill(target: CQuery, query: Prepared, borrowed: list[Any]) -> None:
             put_text(f"{field}_key", one)
         elif one is not None:
             put(field, one)
+    if ranking:
+        put("top_k", ranking.k)
+        put("vectors", ranking.vectors)
+        put_ids(ranking.excluded, "excluded_")
+        if ranking.excluded_lengths is not None:
+            put("excluded_lengths", ranking.excluded_lengths)
     if (out := query.out) is not None and _takes_result(out):
         target.out, target.out_count = _address(out), out.nbytes
 
@@ -172,7 +182,20 @@ def _result(owned: _OwnedReply, address: int, query: Prepared) -> Result:
         values = out
     missing = unavailable = _NO_POSITIONS
     if count := result.missing_count:
-        missing = np.ctypeslib.as_array(result.missing, (count,)).copy()
+        missing = _integers(result.missing, count)
     if count := result.unavailable_count:
-        unavailable = np.ctypeslib.as_array(result.unavailable, (count,)).copy()
-    return Result(values, missing, unavailable)
+        unavailable = _integers(result.unavailable, count)
+    return Result(values, missing, unavailable, _found(result) if query.ranking else None)
+
+
+def _integers(pointer: Any, count: int) -> Array:
+    return np.ctypeslib.as_array(pointer, (count,)).copy() if count else np.empty(0, INT64)
+
+
+def _found(result: CResult) -> tuple[Array, Array | list[bytes]]:
+    lengths = _integers(result.lengths, result.lengths_count)
+    ids = _integers(result.ids, result.ids_count)
+    if not result.key_text:
+        return lengths, ids
+    text = ctypes.string_at(result.key_text, result.key_text_count)
+    return lengths, [text[begin:end] for begin, end in itertools.pairwise([0, *ids.tolist()])]

@@ -28,7 +28,7 @@ class CQuery(ctypes.Structure):
         *_lists("columns max_norm norm_type default_id default_id_key padding_id padding_id_key"),
         *_lists("empty_bag_id empty_bag_id_key score_against"),
         *((name, c_int32) for name in ("combiner", "on_missing", "metric", "dtype")),
-        *_lists("out"),
+        *_lists("out top_k vectors excluded_ids excluded_key_text excluded_lengths"),
     )
 
 
@@ -49,7 +49,8 @@ class CResult(ctypes.Structure):
     _fields_ = (
         *_lists("values"),
         ("dtype", c_int64),
-        *_lists("shape missing unavailable", POINTER(c_int64)),
+        *_lists("shape missing unavailable lengths ids", POINTER(c_int64)),
+        *_lists("key_text"),
     )
 
 
