@@ -43,4 +43,10 @@ absl::StatusOr<std::unique_ptr<Client>> ClientFlags::Open(
   return MakeEngine({std::move(snapshot)}, limits_);
 }
 
+absl::StatusOr<Reply> ClientFlags::Lookup(Request& request) const {
+  request.timeout = remote_.describe_timeout;
+  ASSIGN_OR_RETURN(const auto client, Open(request.model, request.version));
+  return client->Lookup(request);
+}
+
 }  // namespace rowcall::cli

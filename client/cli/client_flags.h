@@ -14,9 +14,9 @@
 
 namespace rowcall::cli {
 
-// The flags with which `lookup` and `describe` choose between asking a cluster
-// and loading tables into this process. Create it before the command line is
-// parsed.
+// The flags with which `lookup`, `top` and `describe` choose between asking a
+// cluster and loading tables into this process. Create it before the command
+// line is parsed.
 class ClientFlags {
  public:
   explicit ClientFlags(flags::CommandLine& line);
@@ -27,7 +27,8 @@ class ClientFlags {
   // if they are given.
   absl::StatusOr<std::unique_ptr<Client>> Open(const std::string& model,
                                                uint64_t version = 0) const;
-  absl::Duration timeout() const { return remote_.describe_timeout; }
+  // Opens a client for this one request, and sets its timeout.
+  absl::StatusOr<Reply> Lookup(Request& request) const;
 
  private:
   const flags::CommandLine& line_;

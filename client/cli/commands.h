@@ -11,6 +11,7 @@ namespace rowcall::cli {
 // Each adds its flags to `line`, parses it and does the work.
 absl::Status RunUp(flags::CommandLine& line);
 absl::Status RunLookup(flags::CommandLine& line);
+absl::Status RunTop(flags::CommandLine& line);
 absl::Status RunDescribe(flags::CommandLine& line);
 absl::Status RunHot(flags::CommandLine& line);
 absl::Status RunHealth(flags::CommandLine& line);

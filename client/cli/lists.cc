@@ -122,6 +122,46 @@ absl::Status AddLine(std::string_view line, List& list) {
 
 }  // namespace
 
+void TypedIds::View(std::span<const int64_t>& ids,
+                    std::span<const std::string_view>& keys) {
+  // Anything else goes as text, which the table reads as its kind of key.
+  if (list.all_json_integers) {
+    for (const std::string& id : list.items)
+      ids_.push_back(*ParseIntegerKey(id));
+  } else {
+    keys_.assign(list.items.begin(), list.items.end());
+  }
+  ids = ids_;
+  keys = keys_;
+}
+
+flags::Value Integers(std::optional<std::vector<int64_t>>* target) {
+  return {[=](std::string_view text) -> absl::Status {
+    ASSIGN_OR_RETURN(const List list, ParseList(text));
+    ASSIGN_OR_RETURN(*target, ToIntegers(list));
+    return absl::OkStatus();
+  }};
+}
+
+flags::Value Floats(std::optional<std::vector<float>>* target, Dims* shape) {
+  return {[=](std::string_view text) -> absl::Status {
+    ASSIGN_OR_RETURN(const List list, ParseList(text));
+    ASSIGN_OR_RETURN(*target, ToFloats(list));
+    *shape = list.shape;
+    return absl::OkStatus();
+  }};
+}
+
+flags::Value Ids(List* target) {
+  return {[=](std::string_view text) -> absl::Status {
+    ASSIGN_OR_RETURN(*target, ParseList(text));
+    if (target->json_float.empty()) return absl::OkStatus();
+    return InvalidArgument(
+        "{} is not an id; ids are strings, or integers from -2^63 to 2^64-1",
+        target->json_float);
+  }};
+}
+
 absl::StatusOr<List> ParseList(std::string_view text) {
   std::string content;
   const bool from_file = text.starts_with('@');

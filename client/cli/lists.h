@@ -1,15 +1,18 @@
-// The lists that `rowcall lookup` takes: `3,1,4`, JSON of any rank, or either
-// from `@FILE` (`@-` is stdin), where line breaks separate as commas do.
+// The lists that `rowcall lookup` and `top` take: `3,1,4`, JSON of any rank, or
+// either from `@FILE` (`@-` is stdin), where line breaks separate as commas do.
 
 #ifndef ROWCALL_CLIENT_CLI_LISTS_H_
 #define ROWCALL_CLIENT_CLI_LISTS_H_
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "flags/values.h"
 #include "rowcall/tensor.h"
 
 namespace rowcall::cli {
@@ -20,6 +23,25 @@ struct List {
   bool all_json_integers = true;
   std::string json_float;  // The first JSON number that is not an integer.
 };
+
+// A list of ids, and their form for a query.
+class TypedIds {
+ public:
+  // Call once. Points `ids` or `keys` into this object.
+  void View(std::span<const int64_t>& ids,
+            std::span<const std::string_view>& keys);
+
+  List list;
+
+ private:
+  std::vector<int64_t> ids_;
+  std::vector<std::string_view> keys_;
+};
+
+// Flags whose values are lists.
+flags::Value Ids(List* target);
+flags::Value Integers(std::optional<std::vector<int64_t>>* target);
+flags::Value Floats(std::optional<std::vector<float>>* target, Dims* shape);
 
 absl::StatusOr<List> ParseList(std::string_view text);
 

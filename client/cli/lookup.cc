@@ -1,82 +1,23 @@
 // rowcall lookup: one query, from a cluster or from files.
 
-#include <cmath>
 #include <string>
 
 #include "client/cli/client_flags.h"
 #include "client/cli/commands.h"
 #include "client/cli/query_flags.h"
+#include "client/cli/reply_text.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/kernels/scalar.h"
 #include "flags/program.h"
 
 namespace rowcall::cli {
 namespace {
-
-using kernels::Read;
-
-std::string FormatFloat(double value, bool as_double, bool json) {
-  if (!std::isfinite(value)) {
-    const char* name =
-        std::isnan(value) ? "NaN" : (value > 0 ? "Infinity" : "-Infinity");
-    return json ? Quote(name) : name;
-  }
-  std::string text = as_double || json
-                         ? fmt::format("{}", value)
-                         : fmt::format("{}", static_cast<float>(value));
-  // Without a point it would be read as an integer, and -0 would lose its sign.
-  if (text.find_first_of(".e") == std::string::npos) text += ".0";
-  return text;
-}
-
-std::string FormatValue(const Tensor& values, int64_t index, bool json) {
-  const std::byte* address = values.data() + index * SizeOf(values.dtype());
-  switch (values.dtype()) {
-    case DType::kInt8:
-      return std::to_string(Read<int8_t>(address));
-    case DType::kUInt8:
-      return std::to_string(Read<uint8_t>(address));
-    case DType::kInt16:
-      return std::to_string(Read<int16_t>(address));
-    case DType::kInt32:
-      return std::to_string(Read<int32_t>(address));
-    case DType::kInt64:
-      return std::to_string(Read<int64_t>(address));
-    case DType::kBool:
-      return Read<uint8_t>(address) != 0 ? "true" : "false";
-    case DType::kFloat16:
-      return FormatFloat(kernels::FromFloat16(Read<uint16_t>(address)), false,
-                         json);
-    case DType::kBFloat16:
-      return FormatFloat(kernels::FromBFloat16(Read<uint16_t>(address)), false,
-                         json);
-    case DType::kFloat32:
-      return FormatFloat(Read<float>(address), false, json);
-    default:
-      return FormatFloat(Read<double>(address), true, json);
-  }
-}
 
 // Prints `text` once it is long, so that a large reply is never held twice.
 void Spill(std::string& text) {
   if (text.size() < (1 << 16)) return;
   flags::Print(text);
   text.clear();
-}
-
-// What a reply marks, by the names that --json gives them.
-std::vector<std::pair<const char*, std::string>> Marks(const Reply& reply) {
-  const Result& result = reply.results.front();
-  const std::vector<int64_t> shards(reply.failed_shards.begin(),
-                                    reply.failed_shards.end());
-  std::vector<std::pair<const char*, std::string>> marks;
-  for (const auto& [name, list] : {std::pair{"missing", &result.missing},
-                                   {"unavailable", &result.unavailable},
-                                   {"failed_shards", &shards}}) {
-    if (!list->empty()) marks.emplace_back(name, FormatShape(*list));
-  }
-  return marks;
 }
 
 // The id whose row is line `line` of the result, or else that line's index.
@@ -108,10 +49,7 @@ void PrintReply(const Query& query, const Reply& reply) {
     text += (i + 1) % width == 0 ? '\n' : ' ';
     Spill(text);
   }
-  for (const auto& [name, list] : Marks(reply)) {
-    text += fmt::format("{}: {}\n", name, list);
-  }
-  flags::Print(text);
+  flags::Print(text + FormatMarks(reply, false));
 }
 
 // Prints one line of JSON, whose numbers read as doubles are the exact values.
@@ -125,11 +63,7 @@ void PrintReplyAsJson(const Reply& reply) {
     text += FormatValue(values, i, true);
     Spill(text);
   }
-  text += "]";
-  for (const auto& [name, list] : Marks(reply)) {
-    text += fmt::format(R"(, "{}": {})", name, list);
-  }
-  flags::Print(text + "}\n");
+  flags::Print(text + "]" + FormatMarks(reply, true) + "}\n");
 }
 
 }  // namespace
@@ -138,24 +72,14 @@ absl::Status RunLookup(flags::CommandLine& line) {
   Request request;
   bool json = false;
   line.Add("--json", &json, "Print the reply as JSON");
-  line.Add("--model", "NAME", flags::Text(&request.model),
-           "Needless where there is only one");
-  line.Add("--version", "N", flags::Integer(&request.version),
-           "Read exactly this version");
-  line.Add("--min-version", "N", flags::Integer(&request.min_version),
-           "Fail if an older version is being served");
-  line.Add("--allow-partial", &request.allow_partial,
-           "Answer even if shards fail, and mark their ids as unavailable");
+  AddRequestFlags(line, &request);
   QueryFlags query_flags(line);
   ClientFlags client_flags(line);
   RETURN_IF_ERROR(line.Parse());
 
   ASSIGN_OR_RETURN(const Query query, query_flags.Build());
   request.queries = {query};
-  request.timeout = client_flags.timeout();
-  ASSIGN_OR_RETURN(const auto client,
-                   client_flags.Open(request.model, request.version));
-  ASSIGN_OR_RETURN(const Reply reply, client->Lookup(request));
+  ASSIGN_OR_RETURN(const Reply reply, client_flags.Lookup(request));
   if (json) {
     PrintReplyAsJson(reply);
   } else {

@@ -18,6 +18,7 @@ struct Subcommand {
 constexpr Subcommand kSubcommands[] = {
     {"up", RunUp, "Run a cluster on this machine"},
     {"lookup", RunLookup, "Read, pool or score rows"},
+    {"top", RunTop, "Find a table's best rows for a vector"},
     {"describe", RunDescribe, "Show the models and what each server holds"},
     {"hot", RunHot, "Show the ids that are asked for most, and missed most"},
     {"health", RunHealth, "Check that a server is ready, or alive"},

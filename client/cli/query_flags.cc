@@ -15,38 +15,11 @@ namespace {
 using flags::UsageError;
 using flags::Value;
 
-Value Integers(std::optional<std::vector<int64_t>>* target) {
-  return {[=](std::string_view text) -> absl::Status {
-    ASSIGN_OR_RETURN(const List list, ParseList(text));
-    ASSIGN_OR_RETURN(*target, ToIntegers(list));
-    return absl::OkStatus();
-  }};
-}
-
-Value Floats(std::optional<std::vector<float>>* target, Dims* shape) {
-  return {[=](std::string_view text) -> absl::Status {
-    ASSIGN_OR_RETURN(const List list, ParseList(text));
-    ASSIGN_OR_RETURN(*target, ToFloats(list));
-    *shape = list.shape;
-    return absl::OkStatus();
-  }};
-}
-
 template <typename T>
 Value AnyDouble(T* target) {
   return {[=](std::string_view text) -> absl::Status {
     ASSIGN_OR_RETURN(*target, ParseDouble(text));
     return absl::OkStatus();
-  }};
-}
-
-Value Ids(List* target) {
-  return {[=](std::string_view text) -> absl::Status {
-    ASSIGN_OR_RETURN(*target, ParseList(text));
-    if (target->json_float.empty()) return absl::OkStatus();
-    return InvalidArgument(
-        "{} is not an id; ids are strings, or integers from -2^63 to 2^64-1",
-        target->json_float);
   }};
 }
 
@@ -106,10 +79,26 @@ std::span<const int64_t> Leading(const Dims& shape) {
 
 }  // namespace
 
+void AddRequestFlags(flags::CommandLine& line, Request* request) {
+  line.Add("--model", "NAME", flags::Text(&request->model),
+           "Needless where there is only one");
+  line.Add("--version", "N", flags::Integer(&request->version),
+           "Read exactly this version");
+  line.Add("--min-version", "N", flags::Integer(&request->min_version),
+           "Fail if an older version is being served");
+  line.Add("--allow-partial", &request->allow_partial,
+           "Answer even if shards fail, and mark their ids as unavailable");
+}
+
+Value MetricChoice(Metric* target) {
+  return flags::Choice(target,
+                       {{"dot", Metric::kDot}, {"cosine", Metric::kCosine}});
+}
+
 QueryFlags::QueryFlags(flags::CommandLine& line) {
   line.Group("Ids");
   line.Add("TABLE", flags::Text(&query_.table), "The table to read");
-  line.Add("IDS", Ids(&id_list_),
+  line.Add("IDS", Ids(&ids_.list),
            R"(A list: 3,1,4, or JSON such as [[0,1],[1,0]] or ["cat","dog"], )"
            "or @FILE, or @- for stdin");
   line.Add("--shape", "LIST", Integers(&shape_), "Give the ids this shape");
@@ -160,9 +149,7 @@ void QueryFlags::AddRowFlags(flags::CommandLine& line) {
            "The p of that norm (default 2)");
   line.Add("--score-against", "LIST", Floats(&vectors_, &vectors_shape_),
            "Score the rows of ids [..., K] against vectors [..., D]");
-  line.Add("--metric", "HOW",
-           flags::Choice(&query_.metric,
-                         {{"dot", Metric::kDot}, {"cosine", Metric::kCosine}}),
+  line.Add("--metric", "HOW", MetricChoice(&query_.metric),
            "How to score: dot or cosine");
   line.Add("--dtype", "TYPE", DTypeChoice(&query_.dtype),
            "The result's type, such as float32");
@@ -186,26 +173,18 @@ absl::StatusOr<Query> QueryFlags::Build() {
 
 absl::Status QueryFlags::BuildIds() {
   if (hex_keys_) {
-    for (std::string& key : id_list_.items) RETURN_IF_ERROR(DecodeHex(key));
+    for (std::string& key : ids_.list.items) RETURN_IF_ERROR(DecodeHex(key));
     for (std::optional<Id>* id :
          {&query_.default_id, &query_.padding_id, &query_.empty_bag_id}) {
       if (*id) RETURN_IF_ERROR(DecodeHex(std::get<std::string>(**id)));
     }
   }
-  // Anything else goes as text, which the table reads as its kind of key.
-  if (id_list_.all_json_integers && !hex_keys_) {
-    for (const std::string& id : id_list_.items) {
-      ids_.push_back(*ParseIntegerKey(id));
-    }
-  } else {
-    keys_.assign(id_list_.items.begin(), id_list_.items.end());
-  }
-  query_.ids = ids_;
-  query_.keys = keys_;
+  ids_.list.all_json_integers &= !hex_keys_;
+  ids_.View(query_.ids, query_.keys);
 
-  query_.shape = id_list_.shape;
+  query_.shape = ids_.list.shape;
   // A lone id is a scalar, except where an axis is needed.
-  if (id_list_.shape.empty() &&
+  if (ids_.list.shape.empty() &&
       (query_.combiner != Combiner::kNone || vectors_)) {
     query_.shape = Dims{1};
   }
@@ -216,7 +195,7 @@ absl::Status QueryFlags::BuildIds() {
 // A query carries its weights and vectors flat, so only here can [4, 2] be told
 // from [2, 4]. JSON cannot spell every empty shape.
 absl::Status QueryFlags::CheckShapes() const {
-  if (id_list_.items.empty()) return absl::OkStatus();
+  if (ids_.list.items.empty()) return absl::OkStatus();
   const Dims& ids = *query_.shape;
   if (weights_shape_.size() > 1 && ids.size() > 1 &&
       !Alike(weights_shape_, ids)) {

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -12,6 +11,11 @@
 #include "rowcall/lookup.h"
 
 namespace rowcall::cli {
+
+// The flags of a request beside its queries.
+void AddRequestFlags(flags::CommandLine& line, Request* request);
+
+flags::Value MetricChoice(Metric* target);
 
 // Builds the query of `rowcall lookup` from TABLE, IDS and a flag for each
 // other field. It owns the lists that the query points to. Create it before the
@@ -35,9 +39,7 @@ class QueryFlags {
   bool hex_keys_ = false;
 
   // What the query's spans point to.
-  List id_list_;
-  std::vector<int64_t> ids_;
-  std::vector<std::string_view> keys_;
+  TypedIds ids_;
   std::optional<std::vector<int64_t>> shape_;
   std::optional<std::vector<int64_t>> lengths_;
   std::optional<std::vector<int64_t>> offsets_;

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "client/loadtest/check_top_k.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/storage/table_info.h"
@@ -372,6 +373,9 @@ absl::Status CheckReply(const Request& request, const Reply& reply,
     } else if (!result.unavailable.empty() &&
                (!request.allow_partial || reply.failed_shards.empty())) {
       status = DataLoss("ids are marked unavailable, but the reply is whole");
+    } else if (query.top_k) {
+      status = CheckTopK(query, result, *table->second,
+                         request.allow_partial && !reply.failed_shards.empty());
     } else {
       status = Checker(query, result, *table->second).Check();
     }

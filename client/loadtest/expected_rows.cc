@@ -36,6 +36,13 @@ class RowNumbers {
     return id >= 0 && id < rows_ ? std::optional(id) : std::nullopt;
   }
 
+  void ForEach(absl::FunctionRef<void(const Key&)> visit) const {
+    for (int64_t row = 0; keys_.type == KeyType::kDense && row < rows_; ++row)
+      visit(row);
+    for (const auto& [key, row] : integers_) visit(key);
+    for (const auto& [key, row] : strings_) visit(key);
+  }
+
  private:
   template <typename K>
   using Map = absl::flat_hash_map<K, int64_t, absl::Hash<K>, std::equal_to<>>;
@@ -70,6 +77,10 @@ class FileTable : public ExpectedTable {
     return true;
   }
 
+  void ForEachKey(absl::FunctionRef<void(const Key&)> visit) const override {
+    numbers_.ForEach(visit);
+  }
+
  private:
   TableData data_;
   RowNumbers numbers_;
@@ -92,6 +103,10 @@ class SeededTable : public ExpectedTable {
     return row.has_value();
   }
 
+  void ForEachKey(absl::FunctionRef<void(const Key&)> visit) const override {
+    numbers_.ForEach(visit);
+  }
+
  private:
   SyntheticTable table_;
   RowNumbers numbers_;
@@ -110,6 +125,17 @@ class LoadedTable : public ExpectedTable {
     std::visit([&](auto id) { rows_->Resolve(std::span(&id, 1), &row); }, key);
     if (row != nullptr) std::copy_n(row, row_bytes_, out);
     return row != nullptr;
+  }
+
+  void ForEachKey(absl::FunctionRef<void(const Key&)> visit) const override {
+    const auto list = [&](auto key) {
+      RowAddress row = nullptr;
+      for (uint64_t place = 0; place < rows_->places(); ++place) {
+        if (rows_->List(place, std::span(&key, 1), &row) == 1) visit(key);
+      }
+    };
+    info().key_type == KeyType::kString ? list(std::string_view())
+                                        : list(int64_t{0});
   }
 
  private:

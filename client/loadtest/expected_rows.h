@@ -10,14 +10,19 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <variant>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "core/base/mutex.h"
 #include "core/formats/synthetic.h"
 #include "core/repository/repository.h"
 #include "core/table/table_data.h"
 #include "rowcall/description.h"
+#include "rowcall/lookup.h"
 
 namespace rowcall::loadtest {
 
@@ -35,9 +40,25 @@ class ExpectedTable {
 
   // Writes the row's stored bytes, or returns false if the table lacks it.
   virtual bool Read(const Key& key, std::byte* out) const = 0;
+  // String keys last as long as this object.
+  virtual void ForEachKey(absl::FunctionRef<void(const Key&)> visit) const = 0;
+
+  // Remembers the best rows for a vector, a metric and a k, by their scores,
+  // since to `find` them reads the whole table.
+  using Leaders = std::multimap<double, Key>;
+  using Contest = std::tuple<std::vector<float>, Metric, int64_t>;
+  const Leaders& LeadersOf(Contest contest,
+                           absl::FunctionRef<Leaders()> find) const {
+    const MutexLock lock(mutex_);
+    const auto [entry, added] = leaders_.try_emplace(std::move(contest));
+    if (added) entry->second = find();
+    return entry->second;
+  }
 
  private:
   TableInfo info_;
+  mutable Mutex mutex_;
+  mutable std::map<Contest, Leaders> leaders_ ABSL_GUARDED_BY(mutex_);
 };
 
 using ExpectedTables =

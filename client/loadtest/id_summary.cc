@@ -11,6 +11,7 @@ namespace rowcall::loadtest {
 namespace {
 
 std::string DistributionOf(const QuerySpec& spec) {
+  if (spec.fixed.top_k) return fmt::format("top {}", spec.fixed.top_k->k);
   if (!spec.replay.empty()) return "replay of " + Quote(spec.replay);
   std::string text = spec.skew.meta ? "Meta's skew" : "uniform";
   if (spec.skew.zipf > 0) text = fmt::format("zipf {}", spec.skew.zipf);

@@ -97,6 +97,22 @@ absl::Status TryOneRequest(const Driver& driver) {
   return absl::IsInvalidArgument(status) ? status : absl::OkStatus();
 }
 
+// The first check of each vector for top-k is slow, and should not be timed.
+void PrimeVerification(const Driver& driver) {
+  Request request = driver.envelope;
+  for (int64_t i = 0; driver.verify && i < Traffic::kRankedRequests; ++i) {
+    driver.traffic.Fill(i, request.queries);
+    if (std::ranges::none_of(request.queries, [](const Query& query) {
+          return query.top_k.has_value();
+        }))
+      return;
+    // The run sends these again, and counts what is wrong.
+    if (const auto reply = driver.client.Lookup(request); reply.ok()) {
+      driver.verify(request, *reply).IgnoreError();
+    }
+  }
+}
+
 void RunSweep(const Driver& driver, const Options& options, Report& report) {
   Sweep& sweep = report.sweep.emplace(
       Sweep{*options.sweep_p99_us, options.thresholds.max_error_rate});
@@ -197,6 +213,7 @@ absl::Status Run(flags::CommandLine& line) {
     };
   }
   RETURN_IF_ERROR(TryOneRequest(driver));
+  PrimeVerification(driver);
 
   Report report{.command = line.AsTyped(),
                 .date = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(),

@@ -10,6 +10,7 @@
 #include "client/loadtest/id_log.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/storage/table_info.h"
 
 namespace rowcall::loadtest {
 namespace {
@@ -19,6 +20,7 @@ bool IsPooled(const QuerySpec& spec) {
 }
 
 int64_t BatchOf(const QuerySpec& spec) {
+  if (spec.fixed.top_k) return spec.fixed.top_k->vectors;
   return spec.batch.value_or(IsPooled(spec) ? 32 : 1024);
 }
 
@@ -127,7 +129,11 @@ class Traffic::Feed {
       }
       weights_ = DrawFloats(most, 0.25, random_);
     }
-    if (spec_.scored) {
+    if (spec_.fixed.top_k) {
+      const auto width = static_cast<int64_t>(FormatOf(table).width);
+      vector_ =
+          DrawFloats(kRankedRequests * BatchOf(spec_) * width, -1, random_);
+    } else if (spec_.scored) {
       Dims shape = table.row_shape;
       if (const auto& columns = spec_.fixed.columns;
           columns && !shape.empty()) {
@@ -142,6 +148,12 @@ class Traffic::Feed {
   const Query& fixed() const { return spec_.fixed; }
 
   int64_t Fill(int64_t number, Query& query) const {
+    if (spec_.fixed.top_k) {
+      const size_t size = vector_.size() / kRankedRequests;
+      query.score_against =
+          std::span(vector_).subspan(number % kRankedRequests * size, size);
+      return BatchOf(spec_) * spec_.fixed.top_k->k;
+    }
     const int64_t request = number % (std::ssize(starts_) - 1);
     const int64_t start = starts_[request];
     const int64_t count = starts_[request + 1] - start;
@@ -216,9 +228,11 @@ absl::StatusOr<Traffic> Traffic::Create(const Workload& workload,
   for (size_t i = 0; i < tables.size(); ++i) {
     const QuerySpec& spec = workload.queries[i];
     auto feed = std::make_shared<Feed>(spec, seeds.Next());
-    RETURN_IF_ERROR(spec.replay.empty()
-                        ? feed->Draw(tables[i], options, requests)
-                        : feed->Replay(tables[i]));
+    if (!spec.fixed.top_k) {
+      RETURN_IF_ERROR(spec.replay.empty()
+                          ? feed->Draw(tables[i], options, requests)
+                          : feed->Replay(tables[i]));
+    }
     feed->DrawWeightsAndVector(tables[i]);
     traffic.feeds_.push_back(std::move(feed));
   }

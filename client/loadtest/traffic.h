@@ -20,6 +20,9 @@ namespace rowcall::loadtest {
 // them. They repeat once they run out. Thread-safe.
 class Traffic {
  public:
+  // Vectors for top-k repeat after this many, since each is slow to verify.
+  static constexpr int64_t kRankedRequests = 4;
+
   struct Options {
     uint64_t seed = 0;
     // Draws only from this many of a table's first rows.
@@ -37,8 +40,8 @@ class Traffic {
                                         const Options& options);
 
   // Sets `queries` to those of request `number`, and returns how many ids they
-  // have. Pass an empty list or one that it filled before. The queries borrow
-  // from this object.
+  // have or ask for. Pass an empty list or one that it filled before. The
+  // queries borrow from this object.
   int64_t Fill(int64_t number, std::vector<Query>& queries) const;
 
  private:

@@ -8,6 +8,7 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/execute/ranking.h"
 
 namespace rowcall::loadtest {
 namespace {
@@ -146,6 +147,11 @@ constexpr auto kFields = std::to_array<Field>({
                         {{"dot", Metric::kDot}, {"cosine", Metric::kCosine}},
                         spec.fixed.metric);
      }},
+    {"top", "K",
+     "Find the table's K best rows for each of --batch random vectors (1)",
+     [](Text text, QuerySpec& spec) {
+       return SetCount(text, kMostK, spec.fixed.top_k.emplace().k);
+     }},
     {"columns", "BEGIN:END", "Read this range of a row's last axis",
      [](Text text, QuerySpec& spec) {
        auto& [begin, end] = spec.fixed.columns.emplace();
@@ -217,6 +223,15 @@ absl::Status Complete(QuerySpec& spec) {
   }
   if (spec.weighted && !pooled) {
     return InvalidArgument("weighted needs bags; set bag to their size");
+  }
+  if (std::optional<TopK>& top = spec.fixed.top_k) {
+    if (pooled || !spec.replay.empty() || spec.missing > 0 || spec.skew.meta ||
+        spec.skew.zipf > 0) {
+      return InvalidArgument(
+          "top sends no ids; leave out the settings that say how to draw them");
+    }
+    top->vectors = spec.batch.value_or(1);
+    return CheckRankingLimits(top->k, top->vectors);
   }
   if (spec.scored && pooled) {
     return InvalidArgument("score takes rows one by one; leave out the bags");

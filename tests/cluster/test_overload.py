@@ -16,17 +16,6 @@ def send(api, *queries, timeout=600):
     return api.channel.unary_unary("/rowcall.v1.EmbeddingService/Lookup").future(request, timeout)
 
 
-def await_idle(server):
-    """Waits for a second or so in which the server hardly runs."""
-    samples = []
-
-    def idle():
-        samples.append(server.cpu_seconds())
-        return len(samples) > 30 and samples[-1] - samples[-30] < 0.1
-
-    server.wait_for(idle, "the work to be dropped", timeout=20)
-
-
 @pytest.mark.parametrize("through_gateway", [False, True], ids=["direct", "gateway"])
 def test_a_huge_request_starves_no_small_one_and_stops_when_cancelled(lab, through_gateway):
     cluster = lab.cluster(*lab.table("t", ROWS), "--threads=1")
@@ -41,7 +30,7 @@ def test_a_huge_request_starves_no_small_one_and_stops_when_cancelled(lab, throu
     for row in range(20):
         assert (api.lookup("t", row, timeout=10) == ROWS[row]).all()
     assert huge.cancel()
-    await_idle(server)
+    server.await_idle()
 
 
 @pytest.mark.parametrize("through_gateway", [False, True], ids=["direct", "gateway"])
@@ -63,7 +52,7 @@ def test_clipping_wide_rows_holds_up_nobody(lab, through_gateway, calls):
         assert gateway.metric("rowcall_ready_replicas") == 1
         for call in heavy:
             call.cancel()
-    await_idle(server)
+    server.await_idle()
 
 
 def test_a_shard_stops_in_the_middle_of_a_run(lab):
@@ -88,7 +77,7 @@ def test_clipping_in_the_router_stops_at_its_deadline(lab):
     with fails("DEADLINE_EXCEEDED"):
         server.api.lookup("t", ids, max_norm=1, norm_type=2.5, timeout=2)
     started = server.cpu_seconds()
-    await_idle(server)
+    server.await_idle()
     assert server.cpu_seconds() < started + 1
 
 
@@ -97,7 +86,7 @@ def test_work_stops_at_its_deadline(lab):
     ids = np.arange(4_000_000) % len(ROWS)
     with fails("DEADLINE_EXCEEDED"):
         server.api.lookup("t", ids, combiner="sum", max_norm=1, norm_type=2.5, timeout=1)
-    await_idle(server)
+    server.await_idle()
 
 
 def test_a_call_that_would_expire_in_the_queue_is_refused(lab):

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+import rowcall
 from harness import Api, fails, query, run, wait_for
 
 ROWS = np.random.default_rng(0).random((3000, 16), np.float32)
@@ -81,6 +82,28 @@ def test_every_kind_of_query(lab, sides, strategy):
     loads = start_callers(lab, callers, cluster, source)
     advance(loads)
     assert all(finish(load)["missing_ids"] > 0 for load in loads)
+
+
+def test_release_0_1_refuses_top_k_and_takes_it_for_no_other_query(lab, old, today):
+    old_cluster = lab.cluster(*tables(lab), shards=2, programs=old.programs)
+    new_cluster = lab.cluster(*tables(lab), shards=2)
+    entries = [
+        old_cluster.server(0),
+        lab.gateway(old_cluster),
+        lab.gateway(new_cluster, programs=old.programs),
+    ]
+    ask = [today.programs / "rowcall", "top", "plain", "--score-against", ",".join("1" * 16)]
+    for entry in entries:
+        for flags in [], ["--among=1,2"], ["--allow-partial", "--metric=cosine"]:
+            refused = run(*ask, *flags, "--target", entry.address, status=1).stderr
+            assert "INVALID_ARGUMENT" in refused
+            assert "older than top-k" in refused
+        with (
+            rowcall.Client(entry.address) as client,
+            pytest.raises(ValueError, match="older than top-k"),
+        ):
+            client.top_k("plain", ROWS[0])
+        assert (entry.api.lookup("plain", [3]) == ROWS[3]).all()
 
 
 def test_versions_switch_under_load(lab, sides):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import subprocess
 import tempfile
@@ -94,10 +95,17 @@ def _array(result):
     return np.frombuffer(result.data, dtype).reshape(tuple(result.shape))
 
 
+def _best(result):
+    ids, scores = [*result.ids, *result.keys, *result.byte_keys], _array(result)
+    runs = itertools.pairwise(itertools.accumulate(result.lengths, initial=0))
+    return [(ids[begin:end], scores[begin:end]) for begin, end in runs]
+
+
 @dataclass
 class Reply:
     version: int
-    values: list  # These three have an entry for each query.
+    values: list  # These four have an entry for each query.
+    best: list  # For top-k, each vector's ids and scores.
     missing: list
     unavailable: list
     failed_shards: list
@@ -154,6 +162,7 @@ class Api:
         return Reply(
             response.version,
             [_array(result) for result in response.results],
+            [_best(result) for result in response.results],
             [list(result.missing) for result in response.results],
             [list(result.unavailable) for result in response.results],
             list(response.failed_shards),

@@ -44,6 +44,16 @@ class Server(Process):
         self.wait_for(ready, f"a view of {servers} ready servers")
         return self
 
+    def await_idle(self):
+        """Waits for a second or so in which it hardly runs."""
+        samples = []
+
+        def idle():
+            samples.append(self.cpu_seconds())
+            return len(samples) > 30 and samples[-1] - samples[-30] < 0.1
+
+        self.wait_for(idle, "the work to be dropped", timeout=20)
+
     def metric(self, name, **labels):
         """The sum of a metric's samples that have those labels. Needs `metrics=True`."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
