@@ -43,7 +43,7 @@ def test_the_recommender(lab, python, monkeypatch):
     titles = re.findall(r"^ +-?\d+\.\d\d  (.+)$", output, re.MULTILINE)
     assert len(titles) == 10
     assert set(titles[:5]) != set(titles[5:])
-    assert re.findall(r"local model's scores: (.+)", output) == ["0", "0"]
+    assert re.findall(r"local model's best scores: (.+)", output) == ["0.0000"] * 2
 
 
 def test_retraining_the_recommender_passes_the_checks(tmp_path):
