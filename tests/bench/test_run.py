@@ -117,3 +117,9 @@ def test_tables_on_disk_are_judged():
     printed = run(*RUN, "disk", timeout=280).stdout
     for row in "against fio", "against RocksDB", "failed requests | 0 of", "bytes a key":
         assert row in printed
+
+
+def test_top_k_is_judged():
+    printed = run(*RUN, "top", timeout=280).stdout
+    for row in "| float32 | 32 |", "| q8 | 1 |", "beside scans":
+        assert row in printed
