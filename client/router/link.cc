@@ -38,8 +38,9 @@ size_t WindowShare(const ShardCall& work) {
 constexpr size_t kLeastKept = size_t{128} << 10;
 
 constexpr size_t kCoalescedBytes = size_t{1} << 20;
-// Room in a message for a ping and the windows' worth of cancellations.
-constexpr size_t kControlBytes = 2048;
+// Room in a message for a ping and so many cancellations.
+constexpr size_t kControlBytes = 1024;
+constexpr size_t kMostCancelled = 100;
 
 }  // namespace
 
@@ -216,7 +217,8 @@ bool Link::WriteMessage() {
   // Each kind goes first in turn, or a stream of one would keep the other out.
   ++first_window_;
   size_t call_bytes = 0;
-  for (size_t i = 0; i < windows_.size(); ++i) {
+  // New calls follow the cancellations that made room for them.
+  for (size_t i = 0; i < windows_.size() && cancelled_.empty(); ++i) {
     AddCalls(windows_[(first_window_ + i) % windows_.size()], request,
              call_bytes);
   }
@@ -233,8 +235,10 @@ void Link::AddControls(codec::Message& request) {
     awaits_pong_ = true;
     pinged_ = Clock::now();
   }
-  fields.mutable_cancelled()->Add(cancelled_.begin(), cancelled_.end());
-  cancelled_.clear();
+  const size_t left =
+      cancelled_.size() - std::min(cancelled_.size(), kMostCancelled);
+  fields.mutable_cancelled()->Add(cancelled_.begin() + left, cancelled_.end());
+  cancelled_.resize(left);
   request.Append(fields);
 }
 

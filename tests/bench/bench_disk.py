@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Serves a table ten times a memory cap from disk, beside fio, RocksDB and a table in memory.
 
-The cap is a control group, which needs root. It takes twelve minutes, and 26 GiB in TMPDIR, which must
-be on the disk to be measured.
+The cap is a control group, which needs root. It takes twelve minutes, and 26 GiB in TMPDIR, which
+must be on the disk to be measured.
 """
 
 import argparse
