@@ -102,7 +102,7 @@ def full_server(lab):
     tokens.write_text("token")
     rowcall("publish", lab.directory / "repo", *lab.table("items", ROWS))
     flags = [*ca.issue(days=30).flags, "--tls-ca", ca.cert, "--token-file", tokens]
-    flags += ["--repository", lab.directory / "repo"]
+    flags += ["--repository", lab.directory / "repo", *lab.on_disk()]
     cluster = lab.cluster(*flags, shards=2, metrics=True, wait=False)
     for server in cluster.servers:
         server.api = lab.enter(Api(server.address, ca.credentials(), "token"))

@@ -25,7 +25,7 @@ def selects(selector, workload):
         (f"{PLAIN},shards=0", "shards"),
         (f"{PLAIN},replicaCount=3", "replicaCount"),
         (f"{PLAIN},tls.requireClientCert=true", "tls.secretName"),
-        (f"{PLAIN},storage.tables.items=ssd", "storage.tables"),
+        (f"{PLAIN},storage.tables.items=ssd", "one of 'memory', 'disk'"),
         (f"{PLAIN},{DISK},storage.className=local-ssd", "needs storage.size"),
         (f"{PLAIN},{DISK},storage.size=1Gi", "needs storage.className"),
     ],

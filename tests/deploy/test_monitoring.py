@@ -52,7 +52,8 @@ def test_every_alert_is_tested_and_explained():
 @needs("prometheus")
 def test_every_dashboard_query_has_data(lab):
     repository = lab.directory / "repo"
-    rowcall("publish", repository, *lab.table("items", np.ones((100, 4), np.float32)))
+    rows = np.ones((100, 1024), np.float32)  # Too wide for the cache, so reads go on.
+    rowcall("publish", repository, *lab.table("items", rows))
     cluster = lab.cluster("--repository", repository, *lab.on_disk(cache=0), shards=2, metrics=True)
     labels = {"namespace": "ml", "app_kubernetes_io_instance": "ranker"}
     targets = [
