@@ -112,7 +112,7 @@ std::string Format(const ModelStatus& model) {
   for (const TableHolding& table : model.tables) {
     std::string size = FormatBytes(table.bytes) + " in memory";
     if (table.on_disk)
-      size = FormatBytes(table.disk_bytes) + " on disk, " + size;
+      size.insert(0, FormatBytes(table.disk_bytes) + " on disk, ");
     grid.push_back({Printable(table.name), fmt::format("{} rows", table.rows),
                     size, table.mirrored ? "mirrored" : ""});
   }

@@ -122,14 +122,14 @@ class ScanPrefetcher {
     }
     const uintptr_t from = start_ + first * bytes_ + kBytesAhead;
     for (uintptr_t at = from; at < from + count * bytes_; at += kLine) {
-      __builtin_prefetch(reinterpret_cast<const void*>(at));
+      __builtin_prefetch(std::bit_cast<const void*>(at));
     }
   }
 
  private:
   static constexpr size_t kBytesAhead = 8192;
 
-  uintptr_t start_;
+  uintptr_t start_;  // No pointer, as what lies ahead may be past the table.
   size_t bytes_;
   std::optional<Prefetcher> scattered_;
 };

@@ -351,7 +351,8 @@ TEST_F(FetchTest, ReadsRaceEvictionAndDeltas) {
       std::mt19937 random(++lookups);
       while (!stop.stop_requested()) {
         std::unique_lock lock(mutex);
-        const auto version = held[random() % held.size()];
+        const std::shared_ptr<const Stamps> version =
+            held[random() % held.size()];
         lock.unlock();
         Ids ids(20);
         for (int64_t& id : ids) id = random() % (1 + random() % kRows);
