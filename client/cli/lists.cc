@@ -137,7 +137,7 @@ void TypedIds::View(std::span<const int64_t>& ids,
 
 flags::Value Integers(std::optional<std::vector<int64_t>>* target) {
   return {[=](std::string_view text) -> absl::Status {
-    ASSIGN_OR_RETURN(const List list, ParseList(text));
+    ASSIGN_OR_RETURN(const List list, ParseList(text, Items::kNumbers));
     ASSIGN_OR_RETURN(*target, ToIntegers(list));
     return absl::OkStatus();
   }};
@@ -145,7 +145,7 @@ flags::Value Integers(std::optional<std::vector<int64_t>>* target) {
 
 flags::Value Floats(std::optional<std::vector<float>>* target, Dims* shape) {
   return {[=](std::string_view text) -> absl::Status {
-    ASSIGN_OR_RETURN(const List list, ParseList(text));
+    ASSIGN_OR_RETURN(const List list, ParseList(text, Items::kNumbers));
     ASSIGN_OR_RETURN(*target, ToFloats(list));
     *shape = list.shape;
     return absl::OkStatus();
@@ -154,7 +154,7 @@ flags::Value Floats(std::optional<std::vector<float>>* target, Dims* shape) {
 
 flags::Value Ids(List* target) {
   return {[=](std::string_view text) -> absl::Status {
-    ASSIGN_OR_RETURN(*target, ParseList(text));
+    ASSIGN_OR_RETURN(*target, ParseList(text, Items::kIds));
     if (target->json_float.empty()) return absl::OkStatus();
     return InvalidArgument(
         "{} is not an id; ids are strings, or integers from -2^63 to 2^64-1",
@@ -162,7 +162,7 @@ flags::Value Ids(List* target) {
   }};
 }
 
-absl::StatusOr<List> ParseList(std::string_view text) {
+absl::StatusOr<List> ParseList(std::string_view text, Items items) {
   std::string content;
   const bool from_file = text.starts_with('@');
   if (from_file) {
@@ -179,7 +179,9 @@ absl::StatusOr<List> ParseList(std::string_view text) {
                     text.find_first_of(",\n") == std::string_view::npos;
   while (!text.empty()) {
     const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-    RETURN_IF_ERROR(AddLine(line, list));
+    if (items == Items::kIds || !Trim(line).empty()) {
+      RETURN_IF_ERROR(AddLine(line, list));
+    }
     text.remove_prefix(std::min(line.size() + 1, text.size()));
   }
   if (!lone) list.shape = {static_cast<int64_t>(list.items.size())};

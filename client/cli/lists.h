@@ -43,7 +43,9 @@ flags::Value Ids(List* target);
 flags::Value Integers(std::optional<std::vector<int64_t>>* target);
 flags::Value Floats(std::optional<std::vector<float>>* target, Dims* shape);
 
-absl::StatusOr<List> ParseList(std::string_view text);
+// A line of spaces may be a key, but among numbers it is a blank line.
+enum class Items : uint8_t { kIds, kNumbers };
+absl::StatusOr<List> ParseList(std::string_view text, Items items);
 
 absl::StatusOr<std::vector<int64_t>> ToIntegers(const List& list);
 absl::StatusOr<std::vector<float>> ToFloats(const List& list);

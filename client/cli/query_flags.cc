@@ -28,7 +28,7 @@ Value OneId(std::optional<Id>* target) {
   return {[=](std::string_view text) -> absl::Status {
     *target = std::string(text);
     if (!text.starts_with('"')) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const List list, ParseList(text));
+    ASSIGN_OR_RETURN(const List list, ParseList(text, Items::kIds));
     *target = list.items.front();
     return absl::OkStatus();
   }};

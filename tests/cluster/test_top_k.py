@@ -275,7 +275,7 @@ def test_missing_ids_and_limits(small):
 
 def test_the_command(small, lab):
     ask = "top", "--target", small.target, "words", "--score-against"
-    printed = rowcall(*ask, "1,3,2", "-k", 2).stdout.split()
+    printed = rowcall(*ask, "1,3\n  \n2", "-k", 2).stdout.split()
     assert printed == ["version", "1", "ID", "SCORE", r'"b\x1b"', "3.0", r'"\xff"', "2.0"]
     found = rowcall_json(*ask, "[[3,1,2],[1,2,3]]", "--exclude", r'[["b\u001b"],["a"]]')
     assert found["best"] == [
