@@ -45,9 +45,6 @@ class BaseRows {
   struct View {
     // For at most kFindBatch keys.
     void Resolve(std::span<const Key> keys, RowAddress* out) const;
-    RowAddress At(uint64_t slot) const {
-      return disk ? DiskRows::HandleOf(slot) : store->At(slot);
-    }
 
     const RowStore* store = nullptr;
     const DiskRows* disk = nullptr;              // If set, it has the rows.

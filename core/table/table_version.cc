@@ -157,7 +157,7 @@ size_t TableVersion<Key>::ListKeyed(uint64_t first, std::span<Key> keys,
   for (size_t i = 0; i < listed; ++i) {
     if (rows[i] == nullptr || (rows[i] == &kUntouched) != in_base) continue;
     keys[count] = keys[i];
-    rows[count++] = in_base ? base_.At(slots[i]) : rows[i];
+    rows[count++] = in_base ? base_.store->At(slots[i]) : rows[i];
   }
   return count;
 }
