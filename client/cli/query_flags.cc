@@ -90,9 +90,11 @@ void AddRequestFlags(flags::CommandLine& line, Request* request) {
            "Answer even if shards fail, and mark their ids as unavailable");
 }
 
-Value MetricChoice(Metric* target) {
-  return flags::Choice(target,
-                       {{"dot", Metric::kDot}, {"cosine", Metric::kCosine}});
+void AddMetricFlag(flags::CommandLine& line, Metric* metric) {
+  line.Add("--metric", "HOW",
+           flags::Choice(metric,
+                         {{"dot", Metric::kDot}, {"cosine", Metric::kCosine}}),
+           "How to score: dot or cosine");
 }
 
 QueryFlags::QueryFlags(flags::CommandLine& line) {
@@ -149,8 +151,7 @@ void QueryFlags::AddRowFlags(flags::CommandLine& line) {
            "The p of that norm (default 2)");
   line.Add("--score-against", "LIST", Floats(&vectors_, &vectors_shape_),
            "Score the rows of ids [..., K] against vectors [..., D]");
-  line.Add("--metric", "HOW", MetricChoice(&query_.metric),
-           "How to score: dot or cosine");
+  AddMetricFlag(line, &query_.metric);
   line.Add("--dtype", "TYPE", DTypeChoice(&query_.dtype),
            "The result's type, such as float32");
 }

@@ -15,7 +15,7 @@ namespace rowcall::cli {
 // The flags of a request beside its queries.
 void AddRequestFlags(flags::CommandLine& line, Request* request);
 
-flags::Value MetricChoice(Metric* target);
+void AddMetricFlag(flags::CommandLine& line, Metric* metric);
 
 // Builds the query of `rowcall lookup` from TABLE, IDS and a flag for each
 // other field. It owns the lists that the query points to. Create it before the

@@ -31,8 +31,7 @@ class TopFlags {
         .Required();
     line.Add("-k", "N", flags::Integer(&top_.k),
              "How many rows for each vector");
-    line.Add("--metric", "HOW", MetricChoice(&query_.metric),
-             "How to score: dot or cosine");
+    AddMetricFlag(line, &query_.metric);
     line.Add("--among", "IDS", Ids(&among_.list), "Rank only these");
     line.Add("--on-missing", "WHAT",
              flags::Choice(&query_.on_missing, {{"error", OnMissing::kError},

@@ -125,6 +125,11 @@ _options = operator.attrgetter(*QueryFields.__annotations__)
 _NO_OPTIONS = (None,) * len(QueryFields.__annotations__)
 
 
+# In the order of their numbers on the wire.
+ON_MISSING = "error", "zeros", "default", "skip"
+METRICS = "dot", "cosine"
+
+
 def prepare(query: Query) -> Prepared:
     sparse = _as_sparse(query.ids)
     if sparse is None and all(map(operator.is_, _options(query), _NO_OPTIONS)):
@@ -133,8 +138,8 @@ def prepare(query: Query) -> Prepared:
         query.table,
         _arrays.to_ids(sparse.values if sparse else query.ids, "ids"),
         combiner=choice(query.combiner, "combiner", ("sum", "mean", "sqrtn", "max")),
-        on_missing=choice(query.on_missing, "on_missing", ("error", "zeros", "default", "skip")),
-        metric=choice(query.metric, "metric", ("dot", "cosine")),
+        on_missing=choice(query.on_missing, "on_missing", ON_MISSING),
+        metric=choice(query.metric, "metric", METRICS),
         columns=_columns(query.columns),
         max_norm=_number(query.max_norm, "max_norm"),
         norm_type=_number(query.norm_type, "norm_type"),

@@ -12,7 +12,7 @@ from . import _arrays
 from ._dtypes import Array
 from ._errors import InvalidArgumentError
 from ._messages import Answer, Result
-from ._query import Id, Metric, Prepared, Ranking, Values, choice
+from ._query import METRICS, ON_MISSING, Id, Metric, Prepared, Ranking, Values, choice
 
 IdSet: TypeAlias = Values | Set[Id]
 
@@ -71,9 +71,9 @@ def prepare(query: TopK) -> Prepared:
     return Prepared(
         query.table,
         _flat_ids(query.among, "among"),
-        on_missing=choice(query.on_missing, "on_missing", ("error", "zeros", "default", "skip")),
+        on_missing=choice(query.on_missing, "on_missing", ON_MISSING),
         score_against=vectors,
-        metric=choice(query.metric, "metric", ("dot", "cosine")),
+        metric=choice(query.metric, "metric", METRICS),
         ranking=Ranking(k, count, query.among is not None, excluded, lengths),
     )
 
